@@ -1,0 +1,2 @@
+profile: quick
+experiments: [02_mnist]

@@ -1,0 +1,6 @@
+profile: quick
+dataset: digits
+cuts: [SE-1, SE-2, SE-3, SE-4, DE]
+members: 5
+epochs: 6
+batch_size: 64

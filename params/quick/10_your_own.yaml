@@ -1,0 +1,2 @@
+profile: quick
+epochs: 6

@@ -1,0 +1,30 @@
+"""Deep Sub-Ensembles: share a network's trunk and ensemble only its last layers.
+
+The names in `__all__` are the public API (docs/api.md). They load on first use, so that the command line and the
+notebooks that only draw tables start without importing torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import metrics, models
+    from .cutting import cut_points
+    from .ensemble import SubEnsemble
+    from .recipe import Recipe
+
+__all__ = ["Recipe", "SubEnsemble", "cut_points", "metrics", "models"]
+
+_HOMES = {"Recipe": "recipe", "SubEnsemble": "ensemble", "cut_points": "cutting"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in __all__:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

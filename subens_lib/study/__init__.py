@@ -1,0 +1,1 @@
+"""The experiments: params -> plan -> jobs -> store -> tables. Nothing here imports Jupyter or Matplotlib."""

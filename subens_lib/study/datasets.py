@@ -1,0 +1,150 @@
+"""The data sets as they come: (x_train, y_train, x_test, y_test), with images as (N, C, H, W)."""
+
+import pickle
+import socket
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..inputs import as_targets, as_tensor, check_finite
+from . import folders
+
+MAX_CLASSES = 100_000
+Arrays = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+class Known(NamedTuple):
+    title: str
+    network: str
+    test_size: int
+    torchvision: str = ""
+    folder: str = ""
+    files: tuple[str, ...] = ()
+
+
+_IDX = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
+_BATCHES = (*(f"data_batch_{i}" for i in range(1, 6)), "test_batch", "batches.meta")
+KNOWN = {
+    "toy": Known("Toy sinusoid", "toy_mlp", 1000),
+    "digits": Known("8x8 digits", "digits_cnn", 0),
+    "mnist": Known("MNIST", "mnist_cnn", 10_000, "MNIST", "MNIST/raw", _IDX),
+    "fashion_mnist": Known("Fashion-MNIST", "mnist_cnn", 10_000, "FashionMNIST", "FashionMNIST/raw", _IDX),
+    "cifar10": Known("CIFAR-10", "resnet20", 10_000, "CIFAR10", "cifar-10-batches-py", _BATCHES),
+    "svhn": Known("SVHN", "svhn_vgg", 26_032, "SVHN", "", ("train_32x32.mat", "test_32x32.mat")),
+}
+
+
+def load(name: str, file: str | None = None) -> Arrays:
+    """The data set `name`, or `file` in its place."""
+    if file is not None:
+        if not Path(file).is_file():
+            raise FileNotFoundError(f"there is no data file {file}")
+        return _npz(Path(file), Path(file).stat().st_mtime_ns)
+    return digits() if name == "digits" else _official(name, folders.data())
+
+
+def digits() -> Arrays:
+    """scikit-learn's bundled digits. The last 500 are the test set."""
+    from sklearn.datasets import load_digits
+
+    bunch = load_digits()
+    x = torch.from_numpy(bunch.images * 255 / 16).round().to(torch.uint8)[:, None]
+    y = torch.from_numpy(bunch.target).long()
+    return x[:-500], y[:-500], x[-500:], y[-500:]
+
+
+def sinusoid(x: Tensor, seed: int) -> tuple[Tensor, Tensor]:
+    """The toy problem at `x`: a sine with noise that grows from left to right."""
+    noise = torch.from_numpy(np.random.default_rng(seed).standard_normal(len(x)))
+    return x[:, None].float(), (x.sin() + 0.15 * x.sigmoid() * noise).float()
+
+
+@lru_cache(maxsize=4)
+def _official(name: str, root: Path) -> Arrays:
+    import torchvision
+
+    known = KNOWN[name]
+    kind: Callable[..., Any] = getattr(torchvision.datasets, known.torchvision)
+    folder = root / known.folder
+    missing = [file for file in known.files if not (folder / file).is_file()]
+    needs = (
+        f"Put {', '.join(known.files)} in {folder}, or point SUBENS_DATA at a folder that has them, "
+        f"or pass --set {name}_file=FILE.npz"
+    )
+    arrays: list[Tensor] = []
+    patience = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(30)  # torchvision would wait for ever on a silent network
+    try:
+        for split in ("train", "test"):
+            which = {"split": split} if name == "svhn" else {"train": split == "train"}
+            part = kind(root, download=bool(missing), **which)
+            labels = part.labels if name == "svhn" else part.targets
+            arrays += [_images(np.asarray(part.data), name), torch.as_tensor(labels).long()]
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        AssertionError,
+        TypeError,
+        struct.error,
+        pickle.PickleError,
+    ) as error:
+        if missing:
+            cause = str(error).strip().splitlines()[-1:]
+            raise FileNotFoundError(f"{known.title} could not be downloaded ({''.join(cause)}). {needs}") from error
+        raise ValueError(
+            f"a file of {known.title} is cut short or damaged ({error}). Delete it to have it downloaded again. {needs}"
+        ) from error
+    finally:
+        socket.setdefaulttimeout(patience)
+    return arrays[0], arrays[1], arrays[2], arrays[3]
+
+
+@lru_cache(maxsize=4)
+def _npz(path: Path, modified: int) -> Arrays:
+    names = ("x_train", "y_train", "x_test", "y_test")
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            found = {name: archive[name] for name in names if name in archive}
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise ValueError(
+            f"{path} is cut short or is not an .npz of numbers ({error}). Copy or save it again"
+        ) from error
+    if len(found) < len(names):
+        raise ValueError(f"{path} must hold {', '.join(names)}, but lacks {', '.join(sorted(set(names) - set(found)))}")
+    arrays: list[Tensor] = []
+    for x_name, y_name in (names[:2], names[2:]):
+        x = _images(found[x_name], f"{x_name} of {path}")
+        arrays += [x, as_targets(found[y_name], len(x), MAX_CLASSES, f"{y_name} of {path}")]
+    if arrays[0].shape[1:] != arrays[2].shape[1:]:
+        raise ValueError(f"x_train and x_test of {path} have examples of different shapes")
+    return arrays[0], arrays[1], arrays[2], arrays[3]
+
+
+def _images(values: np.ndarray, name: str) -> Tensor:
+    """Rows of numbers as floats. Images as (N, C, H, W): bytes if they run to 255, floats if to 1."""
+    x = as_tensor(values, name)
+    if not 2 <= x.ndim <= 4 or not x.numel():
+        raise ValueError(f"{name} must hold rows or images, but its shape is {tuple(x.shape)}")
+    check_finite(x, name)
+    if x.ndim == 2:
+        return x.float()
+    if x.ndim == 3:
+        x = x[:, None]
+    elif x.shape[3] <= 4:
+        x = x.permute(0, 3, 1, 2)
+    if x.dtype != torch.uint8:
+        x = x.float()
+        if x.min() < 0 or x.max() > 255:
+            raise ValueError(f"the pixels of {name} must run from 0 to 1 or to 255, not {x.min():g} to {x.max():g}")
+        x = x.round().to(torch.uint8) if x.max() > 1 else x
+    return x.contiguous()

@@ -1,0 +1,157 @@
+"""Members on disk, under their keys (docs/store.md)."""
+
+import hashlib
+import json
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from torch import Tensor, nn
+
+from .. import files
+from .plan import Member, Plan
+
+CHECKPOINT_SECONDS = 50.0
+KINDS = ("weights", "outputs", "checkpoints")
+About = dict[str, Any]
+log = logging.getLogger("subens")
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._reported: set[Path] = set()
+        marker = root / "format.json"
+        if marker.exists():
+            try:
+                version = int(json.loads(marker.read_bytes())["format"])
+            except (ValueError, KeyError, TypeError) as error:
+                raise ValueError(f"{marker} is damaged: delete it, and it is written again") from error
+            files.check_format(version, root)
+
+    def create(self) -> None:
+        for kind in (*KINDS, "locks"):
+            (self.root / kind).mkdir(parents=True, exist_ok=True)
+        if not (self.root / "format.json").exists():
+            files.write_atomically(self.root / "format.json", json.dumps({"format": files.FORMAT}).encode())
+
+    def path(self, kind: str, key: str, fingerprint: str = "") -> Path:
+        return self.root / kind / f"{key}{fingerprint and '-'}{fingerprint}.safetensors"
+
+    def lock(self, key: str) -> FileLock:
+        """Held while a member is worked on. The system frees it when its process dies."""
+        return FileLock(self.root / "locks" / f"{key}.lock")
+
+    def about(self, path: Path) -> About | None:
+        """What a file says of itself, or None if it is absent or damaged."""
+        try:
+            return files.read_about(path)
+        except FileNotFoundError:
+            return None
+        except files.DamagedFileError as error:
+            if path not in self._reported:
+                self._reported.add(path)
+                log.warning("%s. What it held will be trained or computed again.", error)
+            return None
+
+    def trained(self, plan: Plan, member: Member) -> About | None:
+        """The record of `member`'s weights, if they are here and belong to the trunk that is here."""
+        about = self.about(self.path("weights", member.key))
+        return about if about and self._on_present_trunk(plan, member, about) else None
+
+    def missing_sets(self, plan: Plan, member: Member) -> list[str]:
+        """The sets on which `member`'s outputs have yet to be computed."""
+        record, samples = self.record(plan, member), plan.config.members if member.random else 1
+        if record is None or not self._on_present_trunk(plan, member, record):
+            return list(plan.data.sets)
+        missing = []
+        for name, split in plan.data.sets.items():
+            about = self.about(self.path("outputs", member.key, split.fingerprint))
+            if not about or about["digest"] != record["digest"] or about["samples"] < samples:
+                missing.append(name)
+        return missing
+
+    def record(self, plan: Plan, member: Member) -> About | None:
+        """The record of `member`'s weights. Its outputs repeat it, so they can be copied and used without them."""
+        weights = self.path("weights", member.key)
+        test = self.path("outputs", member.key, plan.data.sets["test"].fingerprint)
+        return self.about(weights if weights.exists() else test)
+
+    def _on_present_trunk(self, plan: Plan, member: Member, about: About) -> bool:
+        # Two devices give two different base networks for one key, and a head is only good on its own.
+        return member.base is None or about["trunk"] == (self.record(plan, member.base) or {}).get("digest")
+
+    def save_weights(self, member: Member, model: nn.Module, about: About) -> About:
+        digest = hashlib.sha256()
+        for tensor in model.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        about = {**about, "digest": digest.hexdigest()[:16]}
+        files.save(self.path("weights", member.key), model.state_dict(), about)
+        return about
+
+    def load_weights(self, member: Member, model: nn.Module) -> nn.Module:
+        model.load_state_dict(files.load(self.path("weights", member.key))[0])
+        return model
+
+    def save_outputs(self, member: Member, fingerprint: str, outputs: Tensor, about: About) -> None:
+        path = self.path("outputs", member.key, fingerprint)
+        files.save(path, {"outputs": outputs}, {**about, "samples": len(outputs)})
+
+    def outputs(self, plan: Plan, members: Sequence[Member], name: str) -> Tensor:
+        """(M, N, outputs) on the set `name`."""
+        paths = (self.path("outputs", member.key, plan.data.sets[name].fingerprint) for member in members)
+        return torch.cat([files.load(path)[0]["outputs"] for path in paths])[: plan.config.members]
+
+    def files_by_key(self) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for kind in KINDS:
+            for path in sorted((self.root / kind).glob("[0-9a-f]" * 32 + "*.safetensors")):
+                found.setdefault(path.name[:32], []).append(path)
+        return found
+
+
+class Checkpoint:
+    """The state of some members in training, saved so that at most a minute or an epoch is lost."""
+
+    def __init__(self, store: Store, members: Sequence[Member], trunk: str | None) -> None:
+        # The last member's weights are saved last, so its key still finds the file when only some were saved.
+        self.store, self.path = store, store.path("checkpoints", members[-1].key)
+        self.about: Mapping[str, Any] = {"members": [member.key for member in members], "trunk": trunk}
+        self.saved = self.epoch_began = time.monotonic()
+
+    def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+        about = self.store.about(self.path)
+        if (
+            not about
+            or about["trunk"] != self.about["trunk"]
+            or not set(self.about["members"]) <= set(about["members"])
+        ):
+            return 0
+        tensors = files.load(self.path)[0]
+        model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
+        for name, parameter in model.named_parameters():
+            if f"step/{name}" in tensors:
+                # Fused Adam pairs elements by position in memory, so its state needs the parameter's layout.
+                state = {
+                    k: torch.empty_like(parameter).copy_(tensors[f"{k}/{name}"]) for k in ("exp_avg", "exp_avg_sq")
+                }
+                optimiser.state[parameter] = {"step": tensors[f"step/{name}"].to(parameter.device), **state}
+        log.info("Resuming after epoch %d.", about["finished"])
+        return int(about["finished"])
+
+    def after_epoch(self, model: nn.Module, optimiser: torch.optim.Optimizer, finished: int) -> None:
+        now = time.monotonic()
+        if (now - self.saved) + (now - self.epoch_began) >= CHECKPOINT_SECONDS:
+            tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+            for name, parameter in model.named_parameters():
+                tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
+            files.save(self.path, tensors, {**self.about, "finished": finished})
+            self.saved = now
+        self.epoch_began = now
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)
