@@ -51,6 +51,13 @@ def load(name: str, file: str | None = None) -> Arrays:
     return digits() if name == "digits" else _official(name, folders.data())
 
 
+def is_here(name: str, file: str | None = None) -> bool:
+    """Whether `load` would need no download."""
+    if file is not None or name not in KNOWN:
+        return Path(file or name).is_file()
+    return all((folders.data() / KNOWN[name].folder / part).is_file() for part in KNOWN[name].files)
+
+
 def digits() -> Arrays:
     """scikit-learn's bundled digits. The last 500 are the test set."""
     from sklearn.datasets import load_digits
@@ -74,7 +81,7 @@ def _official(name: str, root: Path) -> Arrays:
     known = KNOWN[name]
     kind: Callable[..., Any] = getattr(torchvision.datasets, known.torchvision)
     folder = root / known.folder
-    missing = [file for file in known.files if not (folder / file).is_file()]
+    missing = not is_here(name)
     needs = (
         f"Put {', '.join(known.files)} in {folder}, or point SUBENS_DATA at a folder that has them, "
         f"or pass --set {name}_file=FILE.npz"
@@ -85,7 +92,7 @@ def _official(name: str, root: Path) -> Arrays:
     try:
         for split in ("train", "test"):
             which = {"split": split} if name == "svhn" else {"train": split == "train"}
-            part = kind(root, download=bool(missing), **which)
+            part = kind(root, download=missing, **which)
             labels = part.labels if name == "svhn" else part.targets
             arrays += [_images(np.asarray(part.data), name), torch.as_tensor(labels).long()]
     except (

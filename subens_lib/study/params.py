@@ -157,6 +157,15 @@ def check(values: Mapping[str, Any]) -> Settings:
     return {key: None if value in unset else KEYS[key](key, value) for key, value in values.items()}
 
 
+def shareable(settings: Settings) -> Settings:
+    """The settings that bear on the results, with each file by its name alone."""
+    return {
+        key: Path(value).name if key.endswith("_file") or key in ("dataset", "ood", "data") else value
+        for key, value in settings.items()
+        if key not in ("out", "results") and value is not None
+    }
+
+
 def read(path: Path) -> Settings:
     with blaming(path):
         if path.stat().st_size > MAX_BYTES:

@@ -1,0 +1,103 @@
+"""From an experiment's settings to its folder of tables."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .. import files
+from . import jobs, params, provenance, results
+from .config import Experiment
+from .plan import Member, Plan, check_cuts
+from .store import Store
+from .tables import blocks, confidence, correlation, latency, ood, quality, tuning
+from .tables.scored import Scored, Tables
+
+ANALYSES: dict[str, Callable[[Scored], Tables]] = {
+    "00_start_here": lambda scored: {},
+    "05_ood": ood.tables,
+    "06_confidence": confidence.tables,
+    "07_correlation": correlation.tables,
+    "08_dropout_tuning": tuning.tables,
+    "09_cost": latency.tables,
+}
+"""The tables of each analysis notebook. Any other notebook gets `quality.details`."""
+NEED_OOD = ("05_ood", "06_confidence")
+_NAME_THEIR_TEST_SET = ("metrics", "differences", "detection", "correlation")
+
+Worker = Callable[[Plan, Store, Sequence[Member]], None]
+
+
+def plans(experiment: Experiment) -> list[Plan]:
+    for config in experiment.configs:
+        check_cuts(config)
+    found = [Plan(config, experiment.name in NEED_OOD) for config in experiment.configs]
+    for plan in found:
+        if experiment.name == "07_correlation" and (plan.config.members < 2 or plan.data.classes is None):
+            raise ValueError(f"{plan.config.source}: members must be 2 or more, in classification, to correlate them")
+    return found
+
+
+def run(experiment: Experiment, planned: list[Plan], store: Store, out: Path, work: Worker = jobs.work) -> Path:
+    """Train what the store lacks, and write the tables to `out`/PROFILE/NAME."""
+    began, folder = time.perf_counter(), out / experiment.profile / experiment.name
+    folder.mkdir(parents=True, exist_ok=True)
+    parts: dict[str, list[pd.DataFrame]] = {}
+    for plan in planned:
+        for phase in (0, 1):
+            if members := jobs.remaining(plan, store)[phase]:
+                work(plan, store, members)
+        scored = Scored(plan, store)
+        own = ANALYSES.get(experiment.name, quality.details)(scored)
+        for name, table in {"metrics": quality.scores(scored), **blocks.tables(scored), **own}.items():
+            table.insert(0, "experiment", plan.config.name)
+            if name in _NAME_THEIR_TEST_SET:
+                table["test_set"] = plan.data.notes["test"]
+            parts.setdefault(name, []).append(table)
+    record = {
+        "format": files.FORMAT,
+        "name": experiment.name,
+        "profile": experiment.profile,
+        "parameters": params.shareable(experiment.settings),
+        "experiments": {plan.config.name: _describe(plan, store) for plan in planned},
+        "versions": provenance.versions(),
+        "hardware": provenance.hardware(planned[0].device),
+        "commit": provenance.commit(),
+        "date": f"{datetime.now(UTC):%Y-%m-%d}",
+        "seconds": round(time.perf_counter() - began, 1),
+    }
+    written = {
+        f"{name}.csv": pd.concat(tables).to_csv(index=False, float_format="%.6g", lineterminator="\n")
+        for name, tables in parts.items()
+    }
+    for name, text in (written | {results.PROVENANCE: json.dumps(record, indent=1) + "\n"}).items():
+        files.write_atomically(folder / name, text.encode())
+    results.remove_figures(folder)
+    return folder
+
+
+def _describe(plan: Plan, store: Store) -> dict[str, Any]:
+    config, data = plan.config, plan.data
+    records = [store.record(plan, member) or {} for member in plan.members]
+    return {
+        "dataset": data.name,
+        "title": data.title,
+        "notes": data.notes,
+        "sizes": {"train": len(data.train)} | {name: len(split) for name, split in data.sets.items()},
+        "fingerprints": {name: split.fingerprint for name, split in {"train": data.train, **data.sets}.items()},
+        "files": {name: Path(path).name for name, path in config.files.items()},
+        "network": plan.network,
+        "cuts": plan.cuts,
+        "members": config.members,
+        "seeds": config.seeds,
+        "recipe": asdict(config.recipe),
+        "training": {
+            "seconds": round(sum(record["seconds"] for record in records), 1),
+            **{key: sorted({str(record[key]) for record in records}) for key in ("hardware", "torch", "commit")},
+        },
+    }

@@ -1,0 +1,75 @@
+"""A folder of tables with its provenance: what training writes and a notebook reads."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from . import folders
+
+PROVENANCE = "provenance.json"
+FULLEST_FIRST = ("paper", "modern", "laptop", "quick")
+FIGURES = (".png", ".pdf")
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        if not (folder / PROVENANCE).is_file():
+            raise FileNotFoundError(f"{folder} holds no results: it has no {PROVENANCE}")
+        self.folder = folder
+        self.provenance: dict[str, Any] = json.loads((folder / PROVENANCE).read_bytes())
+        self.experiments: dict[str, dict[str, Any]] = self.provenance["experiments"]
+
+    def table(self, name: str, experiment: str | None = None) -> pd.DataFrame:
+        """One of the folder's CSV files, or its rows for one experiment."""
+        text = dict.fromkeys(("experiment", "dataset", "profile", "method", "block", "head"), str)
+        table = pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+        return table if experiment is None else table[table["experiment"] == experiment]
+
+    def caption(self, experiment: str) -> str:
+        """Where an experiment's numbers come from."""
+        about = self.experiments[experiment]
+        notes, recipe = about["notes"], about["recipe"]
+        ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
+        return (
+            f"{about['title']}: {notes['train']}, {notes['test']}.{ood} Profile {self.provenance['profile']}: "
+            f"{recipe['name']} recipe, {_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
+        )
+
+
+def published(name: str, profile: str | None = None) -> Results:
+    """The published results of a notebook: of `profile`, or else the fullest."""
+    for root in (folders.study(), folders.installed()):
+        found = {path.parents[1].name: path.parent for path in sorted(root.glob(f"figures/*/{name}/{PROVENANCE}"))}
+        for wanted in [profile] if profile else [*FULLEST_FIRST, *found]:
+            if wanted in found:
+                return Results(found[wanted])
+    raise FileNotFoundError(
+        f"{name} has no published results{f' for {profile!r}' if profile else ''} (published: {', '.join(found) or 'none'}). "
+        "Set the parameter profile to train some"
+    )
+
+
+def publish(folder: Path, root: Path) -> Path:
+    """Make `root`/figures/PROFILE/NAME a copy of the tables and figures in `folder`."""
+    target = root / "figures" / folder.parent.name / folder.name
+    if target.resolve() != folder.resolve():
+        target.mkdir(parents=True, exist_ok=True)
+        remove_figures(target)
+        for path in folder.iterdir():
+            if path.suffix in (".csv", ".json", *FIGURES):
+                shutil.copyfile(path, target / path.name)
+    return target
+
+
+def remove_figures(folder: Path) -> None:
+    """Figures drawn from earlier tables must not stay beside new ones. The user's own pictures do."""
+    for path in folder.glob("figure-*"):
+        if path.suffix in FIGURES:
+            path.unlink()
+
+
+def _count(n: int, thing: str) -> str:
+    return f"{n:,} {thing}{'' if n == 1 else 's'}"

@@ -1,0 +1,63 @@
+"""Differences between ensembles, with 95% intervals."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from torch import Tensor
+
+from ..plan import Method
+
+RESAMPLES = 1000
+COLUMNS = ["method", "members", "score", "against", "difference", "low", "high", "interval"]
+
+
+class Comparison:
+    """Collects each example's share of a score, and compares each ensemble with DE and with its own first member."""
+
+    def __init__(self) -> None:
+        self._shares: dict[tuple[str, int, str], list[list[np.ndarray]]] = defaultdict(list)
+
+    def add(self, method: Method, m: int, score: str, *shares: Tensor) -> None:
+        """`shares` has one tensor per sample of examples (ID and OOD are two). The mean of each is the score."""
+        self._shares[method.method, m, score].append([share.float().numpy() for share in shares])
+
+    def table(self) -> pd.DataFrame:
+        rows, gaps = [], []
+        for (method, m, score), own in self._shares.items():
+            for against, other in (("DE", ("DE", m, score)), ("M = 1", (method, 1, score))):
+                if other != (method, m, score) and other in self._shares:
+                    rows.append((method, m, score, against))
+                    pairs = zip(own, self._shares[other], strict=True)
+                    gaps.append([[a - b for a, b in zip(*pair, strict=True)] for pair in pairs])
+        if not rows:
+            return pd.DataFrame(columns=COLUMNS)
+        means = np.array([[seed[0].mean(dtype=np.float64) for seed in gap] for gap in gaps])
+        difference, seeds = means.mean(1), means.shape[1]
+        if seeds > 1:
+            half = half_width(means)
+            low, high, kind = difference - half, difference + half, f"95% over {seeds} seeds"
+        else:
+            samples = zip(*(gap[0] for gap in gaps), strict=True)
+            low, high = difference + _bootstrap([np.stack(sample, axis=1) for sample in samples])
+            kind = "95% paired bootstrap"
+        table = pd.DataFrame(rows, columns=COLUMNS[:4])
+        return table.assign(difference=difference, low=low, high=high, interval=kind)
+
+
+def half_width(values: np.ndarray) -> np.ndarray:
+    """Half of Student's 95% interval for the mean over the last axis."""
+    n = values.shape[-1]
+    return stats.t.ppf(0.975, n - 1) * values.std(-1, ddof=1) / np.sqrt(n)
+
+
+def _bootstrap(samples: list[np.ndarray]) -> np.ndarray:
+    """The 2.5% and 97.5% points of how far the column means of (N, K) samples move when examples are redrawn."""
+    random, moves = np.random.default_rng(0), np.zeros((RESAMPLES, samples[0].shape[1]))
+    for sample in samples:
+        n, centred = len(sample), sample - sample.mean(0)
+        for start in range(0, RESAMPLES, 50):
+            counts = np.stack([np.bincount(random.integers(n, size=n), minlength=n) for _ in range(50)])
+            moves[start : start + 50] += counts.astype(np.float32) @ centred / n
+    return np.quantile(moves, [0.025, 0.975], axis=0)
