@@ -88,7 +88,8 @@ def store(
 @app.command()
 def bench(
     parts: Annotated[
-        list[str] | None, Argument(help="predict, train, sharing, scaling, sliders, advice, cuda", show_default="predict train")
+        list[str] | None,
+        Argument(help="predict, train, sharing, scaling, sliders, advice, cuda", show_default="predict train"),
     ] = None,
     out: Out = None,
     probly: Annotated[Path | None, Option(metavar="PYTHON", help="A Python that has probly, to time it too.")] = None,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from . import flops
-from .inputs import as_example
+from .inputs import as_example, count_outputs
 from .runtime import evaluating
 from .tracing import crossings, owner, scopes, starts, trace
 
@@ -50,8 +50,9 @@ def cut_points(net: nn.Module, example: Tensor) -> pd.DataFrame:
     `cut` names the submodule where the head starts, and `method` is the paper's name for it, if it has one. FLOPs and
     `features`, the size of the tensor at the cut, are per example.
     """
-    net = _copy(net).eval()
     example = as_example(example, net)
+    net = copy.deepcopy(net).eval()
+    count_outputs(net, example)
     graph = trace(net)
     nodes, live = list(graph.nodes), list(crossings(graph))
     before, shapes = _measure(net, graph, example)
@@ -88,21 +89,21 @@ def resolve(net: nn.Module, cut: Cut) -> str:
         raise TypeError(f"cut must be 'DE', a submodule's name or a whole number, not {cut!r}")
     if isinstance(cut, str) and not re.fullmatch(r"SE-\d+", cut):
         return cut
-    k, heads = int(str(cut).removeprefix("SE-")), _blocks(_copy(net).eval())[:0:-1]
+    k, heads = int(str(cut).removeprefix("SE-")), _blocks(copy.deepcopy(net).eval())[:0:-1]
     if not 1 <= k <= len(heads):
         raise no_such_block(net, cut)
     return heads[k - 1]
 
 
 def no_such_block(net: nn.Module, cut: Cut) -> ValueError:
-    heads = _blocks(_copy(net).eval())[:0:-1]
+    heads = _blocks(copy.deepcopy(net).eval())[:0:-1]
     valid = ", ".join([*(f"SE-{k} ({name})" for k, name in enumerate(heads, start=1)), "DE"])
     return ValueError(f"this network has no cut {cut!r}. Its cuts between blocks are {valid}")
 
 
 def split(net: nn.Module, cut: Cut, example: Tensor) -> tuple[nn.Module, nn.Module]:
     """A copy of `net` as (trunk, head). The trunk of "DE" is empty."""
-    name, net = resolve(net, cut), _copy(net)
+    name, net = resolve(net, cut), copy.deepcopy(net)
     if name == "DE":
         return nn.Sequential(), net
     trunks, heads = {}, {}
@@ -123,12 +124,6 @@ def split(net: nn.Module, cut: Cut, example: Tensor) -> tuple[nn.Module, nn.Modu
         if not isinstance(trunk(example.clone()), Tensor):
             raise _refusal(net, name, example, "what crosses it is not one tensor")
     return trunk, head
-
-
-def _copy(net: nn.Module) -> nn.Module:
-    if not isinstance(net, nn.Module):
-        raise TypeError(f"the network must be a torch.nn.Module, not {type(net).__name__}")
-    return copy.deepcopy(net)
 
 
 def _blocks(net: nn.Module) -> list[str]:

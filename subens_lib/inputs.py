@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .runtime import as_input
+from .runtime import as_input, evaluating
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -20,7 +20,11 @@ def as_tensor(values: Any, name: str) -> Tensor:
 
 
 def as_example(example: Any, net: nn.Module) -> Tensor:
-    """At most two rows of `example`, in the type and on the device of `net`, which is seen to accept them."""
+    """At most two rows of `example`, in the type and on the device of `net`."""
+    if not isinstance(net, nn.Module):
+        raise TypeError(f"the network must be a torch.nn.Module, not {type(net).__name__}")
+    if example is None:
+        raise TypeError("example is needed: pass a batch of inputs, such as x[:2]")
     x = as_tensor(example, "example")
     if x.ndim < 2 or not len(x):
         raise ValueError(f"example must be a batch, (examples, ...), but its shape is {tuple(x.shape)}")
@@ -29,13 +33,32 @@ def as_example(example: Any, net: nn.Module) -> Tensor:
     return x.to(weight.dtype) if x.is_floating_point() else x
 
 
-def like_example(x: Any, example: Tensor, name: str = "x") -> Tensor:
-    """`x` as a batch of what the network takes. Images held as bytes stay so until they are used."""
-    x = as_tensor(x, name)
-    if x.ndim != example.ndim or x.shape[1:] != example.shape[1:]:
-        wanted = ", ".join(["N", *map(str, example.shape[1:])])
-        raise ValueError(f"{name} has shape {tuple(x.shape)}, but the example has ({wanted})")
+def count_outputs(net: nn.Module, example: Tensor) -> int:
+    """Run `net` once, to see that it takes `example` to (N, outputs)."""
+    try:
+        with evaluating(net):
+            output = net(example.clone())
+    except (RuntimeError, AssertionError, IndexError, ValueError) as error:
+        raise ValueError(
+            f"the network cannot take an example of shape {tuple(example.shape)} and type {example.dtype}: {error}"
+        ) from error
+    if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(example):
+        found = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise ValueError(f"the network must give one tensor of shape (N, outputs) for a batch of N, not {found}")
+    return output.shape[1]
+
+
+def like_example(x: Any, example: Tensor) -> Tensor:
+    """`x` in the type that the network takes. Images held as bytes stay so until they are used."""
+    x = as_tensor(x, "x")
+    if x.ndim != example.ndim:
+        raise wrong_shape(x, example)
     return x if x.dtype == torch.uint8 and x.ndim == 4 and example.dtype == torch.float32 else _cast(x, example)
+
+
+def wrong_shape(x: Tensor, example: Tensor) -> ValueError:
+    wanted = ", ".join(["N", *map(str, example.shape[1:])])
+    return ValueError(f"x has shape {tuple(x.shape)}, but the example has ({wanted})")
 
 
 def _cast(x: Tensor, example: Tensor) -> Tensor:
@@ -45,7 +68,7 @@ def _cast(x: Tensor, example: Tensor) -> Tensor:
 
 
 def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:
-    if values.is_floating_point():
+    if values.is_floating_point() and not values.sum().isfinite():  # the sum is the quick way to see that all is well
         for start in range(0, len(values), 4096):
             block = values[start : start + 4096]
             bad = (~block.isfinite()).reshape(len(block), -1).any(1).nonzero()

@@ -39,11 +39,20 @@ def stackable(layer: nn.Module) -> bool:
     return type(layer) is nn.BatchNorm1d or per_channel(layer)
 
 
-def stack(layers: Sequence[nn.Module]) -> nn.Module:
-    """One layer that does the work of `layers`, which are alike and `stackable`."""
-    if isinstance(layers[0], nn.Linear):
+def joinable(layer: nn.Module, axes: int) -> bool:
+    """Whether `stack` can join this layer for prediction, given an input with that many axes."""
+    if type(layer) in (nn.Conv2d, nn.BatchNorm2d):
+        return axes == 4
+    return axes == 2 and stackable(layer)
+
+
+def stack(layers: Sequence[nn.Module], one_input: bool = False) -> nn.Module:
+    """One layer that does the work of `layers`, which are alike. With `one_input`, they all read the same tensor."""
+    if isinstance(layers[0], nn.Linear) and not one_input:
         return StackedLinear(layers)
     joined = copy.deepcopy(layers[0])
+    if isinstance(joined, nn.Conv2d) and not one_input:
+        joined.groups *= len(layers)
     states = [layer.state_dict() for layer in layers]
     for name, tensor in joined.state_dict(keep_vars=True).items():
         if tensor.ndim:

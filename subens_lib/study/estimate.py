@@ -28,7 +28,9 @@ class Estimate:
     @property
     def work_left(self) -> str:
         scoring = f", {self.to_score} to score" if self.to_score else ""
-        unit, length = next((unit, length) for unit, length in _UNITS.items() if self.seconds >= 2 * length or length == 1)
+        unit, length = next(
+            (unit, length) for unit, length in _UNITS.items() if self.seconds >= 2 * length or length == 1
+        )
         cost = f"; about {math.ceil(self.seconds / length)} {unit} and {self.size / 1e6:,.1f} MB"
         return f"{self.to_train} to train{scoring}{cost if self.seconds else ''}"
 

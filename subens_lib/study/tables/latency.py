@@ -18,7 +18,9 @@ def tables(scored: Scored) -> Tables:
     plan, rows = scored.plan, []
     cuts = {method: cut for method, cut in plan.cuts.items() if not method.startswith("MC-")}
     for m in (m for m in SIZES if m <= plan.config.members):
-        ensembles = {method: SubEnsemble(plan.net, cut, m, plan.example).to(plan.device) for method, cut in cuts.items()}
+        ensembles = {
+            method: SubEnsemble(plan.net, cut, m, plan.example).to(plan.device) for method, cut in cuts.items()
+        }
         for batch in BATCHES:
             x = plan.data.train.x[:batch].to(plan.device)
             calls = {method: partial(ensemble.predict, x) for method, ensemble in ensembles.items()}

@@ -1,0 +1,72 @@
+"""The paper's two phases on a user's data: one whole network, then the other heads on its frozen trunk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import streams
+from .batches import Batches, TensorBatches
+from .fast.head_training import HeadTrainer, Trainee
+from .inputs import as_targets, check_finite
+from .recipe import Recipe
+from .runtime import Frozen, seeded
+from .training import LOSSES, train
+
+
+class Fitting:
+    """A checked training set. With `classes` None its targets are numbers, and are learnt standardised."""
+
+    def __init__(
+        self, x: Any, y: Any, as_x: Callable[[Any], Tensor], classes: int | None, recipe: Recipe, device: torch.device
+    ) -> None:
+        self.as_x, self.classes, self.recipe, self.device = as_x, classes, recipe, device
+        self.loss = LOSSES["regression" if classes is None else "classification"]
+        self.stream: streams.StreamBatches | None = None
+        with seeded(0):  # a loader draws from the caller's random state
+            if y is None:
+                in_order = streams.as_loader(x, recipe.batch_size, shuffle=False)
+                sizes, y = streams.survey(in_order, self._check)
+            else:
+                x, y = self._check(x, y, 0)
+                in_order, sizes = [], []
+            if len(y) < 2:
+                raise ValueError(f"the training set {'has one example' if len(y) else 'is empty'}: it needs at least 2")
+            if sizes:
+                shuffled = streams.as_loader(x, recipe.batch_size, shuffle=True)
+                self.stream = streams.StreamBatches(shuffled, self._prepare, sizes, recipe, device)
+                x = next(streams.pairs(in_order, self._check))[0]
+        if recipe.augments and x.ndim != 4:
+            raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
+        self.units = (0.0, 1.0) if classes else (float(y.mean()), float(y.std()) or 1.0)
+        self.x, self.y = x, self._scaled(y)
+
+    def whole(self, trunk: nn.Module, head: nn.Module, seed: int) -> None:
+        batches: Batches = self.stream or TensorBatches(self.x.to(self.device), self.y.to(self.device), self.recipe)
+        net = nn.Sequential(trunk, head).to(self.device).requires_grad_(True)
+        train(net, batches, self.recipe, self.loss, seed, ["member 1"])
+
+    def heads(self, trunk: nn.Module, trainees: Sequence[Trainee]) -> None:
+        if self.stream is not None:
+            batches = replace(self.stream, trunk=Frozen(trunk, self.x[:2], self.device))
+            for trainee in trainees:
+                train(trainee.head.to(self.device), batches, self.recipe, self.loss, trainee.seed, [trainee.name])
+        elif trainees:
+            trainer = HeadTrainer(trunk, trainees[0].head, self.x, self.y, self.recipe, self.device)
+            for _, group in groupby(trainees, lambda trainee: trainer.group(trainee.index)):
+                trainer.train(list(group), self.loss)
+
+    def _check(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
+        x = self.as_x(x)
+        check_finite(x, "x", row)
+        return x, as_targets(y, len(x), self.classes, "y", row)
+
+    def _prepare(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
+        x, y = self._check(x, y, row)
+        return x, self._scaled(y)
+
+    def _scaled(self, y: Tensor) -> Tensor:
+        return y if self.classes else ((y - self.units[0]) / self.units[1]).float()

@@ -1,0 +1,67 @@
+"""Data that is read a batch at a time: a `Dataset`, a `DataLoader` or any collection of (x, y) batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Sized
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from .batches import TensorBatches
+from .recipe import Recipe
+from .runtime import Frozen, derive_seed
+
+Check = Callable[[Any, Any, int], tuple[Tensor, Tensor]]
+"""(x, y, the number of the first row) to checked tensors."""
+
+
+def as_loader(data: Any, batch_size: int, shuffle: bool) -> Iterable[Any]:
+    if isinstance(data, Dataset):
+        if isinstance(data, Sized) and not len(data):
+            raise ValueError("the data set is empty")
+        return DataLoader(data, batch_size, shuffle=shuffle and not isinstance(data, IterableDataset))
+    if isinstance(data, Iterator):
+        raise TypeError("an iterator can be read only once: pass a Dataset, a DataLoader or a list of (x, y) batches")
+    if hasattr(data, "shape") or not isinstance(data, Iterable) or isinstance(data, str):
+        raise TypeError(f"pass x and y, a Dataset or a DataLoader, not only a {type(data).__name__}")
+    return data
+
+
+def pairs(loader: Iterable[Any], check: Check) -> Iterator[tuple[Tensor, Tensor]]:
+    row = 0
+    for batch in loader:
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise TypeError(f"each batch must be a pair (x, y), but the one at row {row} is a {type(batch).__name__}")
+        x, y = check(batch[0], batch[1], row)
+        row += len(x)
+        yield x, y
+
+
+def survey(loader: Iterable[Any], check: Check) -> tuple[list[int], Tensor]:
+    """Read everything once, so that a bad row stops the work before it starts. Gives the batches' sizes and targets."""
+    targets = [y.clone() for _, y in pairs(loader, check)]
+    return [len(y) for y in targets], torch.cat(targets) if targets else torch.empty(0)
+
+
+@dataclass(frozen=True)
+class StreamBatches:
+    """The loader's own batches. Each member's order comes from the seed under which the training loop reads them."""
+
+    loader: Iterable[Any]
+    check: Check
+    sizes: list[int]
+    recipe: Recipe
+    device: torch.device
+    trunk: Frozen | None = None
+
+    def __len__(self) -> int:
+        return sum(size > 1 for size in self.sizes) or len(self.sizes)
+
+    def epoch(self, seed: int, number: int) -> Iterator[tuple[Tensor, Tensor]]:
+        least = min(2, max(self.sizes))  # batch norm cannot learn from a last batch of one
+        usable = ((x, y) for x, y in pairs(self.loader, self.check) if len(x) >= least)
+        for step, (x, y) in enumerate(islice(usable, len(self))):
+            batch = TensorBatches(x.to(self.device), y.to(self.device), self.recipe, self.trunk)
+            yield batch.take(batch.plan(derive_seed(seed, step), number))
