@@ -9,13 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import metrics, models
+    from .advice import advise
     from .cutting import cut_points
     from .ensemble import SubEnsemble
+    from .readers.images import read_images
+    from .readers.tables import read_csv
     from .recipe import Recipe
 
-__all__ = ["Recipe", "SubEnsemble", "cut_points", "metrics", "models"]
+__all__ = ["Recipe", "SubEnsemble", "advise", "cut_points", "metrics", "models", "read_csv", "read_images"]
 
-_HOMES = {"Recipe": "recipe", "SubEnsemble": "ensemble", "cut_points": "cutting"}
+_HOMES = {
+    "Recipe": "recipe",
+    "SubEnsemble": "ensemble",
+    "advise": "advice",
+    "cut_points": "cutting",
+    "read_csv": "readers.tables",
+    "read_images": "readers.images",
+}
 
 
 def __getattr__(name: str) -> Any:

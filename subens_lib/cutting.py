@@ -41,7 +41,7 @@ class Part(nn.Module):
                 setattr(holder, last, value)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._forwards[self.training](self, x)  # type: ignore[arg-type]
+        return self._forwards[self.training](self, x)
 
 
 def cut_points(net: nn.Module, example: Tensor) -> pd.DataFrame:
@@ -150,7 +150,8 @@ def _subgraph(source: fx.Node, nodes: Iterable[fx.Node], result: Any) -> fx.Grap
 
 def _measure(net: nn.Module, graph: fx.Graph, example: Tensor) -> tuple[list[int], dict[fx.Node, torch.Size]]:
     """The FLOPs spent before each node, and the shape of each node that gives a tensor."""
-    before, shapes = [], {}
+    before: list[int] = []
+    shapes: dict[fx.Node, torch.Size] = {}
 
     class Recorder(fx.Interpreter):
         def run_node(self, n: fx.Node) -> Any:

@@ -134,8 +134,7 @@ class SubEnsemble(nn.Module):
         """
         if not isinstance(recipe, Recipe | None):
             raise TypeError(f"recipe must be a Recipe, such as Recipe(epochs=5), not {recipe!r}")
-        classes = self._outputs if self.task == "classification" else None
-        data = Fitting(x, y, self._checked, classes, recipe or Recipe(), pick_device(device))
+        data = Fitting(x, y, self._checked_pair, self.task == "regression", recipe or Recipe(), pick_device(device))
         trunk, first = copy.deepcopy(self.trunk), copy.deepcopy(self.heads[0])
         trained = [first, *self._fresh_heads(first, self.members)]
         trainees = [Trainee(head, i, self._seed(i), f"member {i + 1}") for i, head in enumerate(trained)]
@@ -225,6 +224,11 @@ class SubEnsemble(nn.Module):
             return
         for batch in streams.as_loader(x, 64, shuffle=False):
             yield self._checked(batch[0] if isinstance(batch, tuple | list) else batch)
+
+    def _checked_pair(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
+        x = self._checked(x)
+        inputs.check_finite(x, "x", row)
+        return x, inputs.as_targets(y, len(x), self._outputs if self.task == "classification" else None, "y", row)
 
     def _checked(self, x: Any) -> Tensor:
         x = inputs.like_example(x, self._example)

@@ -1,6 +1,6 @@
 """The paper's two phases on a user's data: one whole network, then the other heads on its frozen trunk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -11,20 +11,19 @@ from torch import Tensor, nn
 from . import streams
 from .batches import Batches, TensorBatches
 from .fast.head_training import HeadTrainer, Trainee
-from .inputs import as_targets, check_finite
 from .recipe import Recipe
 from .runtime import Frozen, seeded
 from .training import LOSSES, train
 
 
 class Fitting:
-    """A checked training set. With `classes` None its targets are numbers, and are learnt standardised."""
+    """A checked training set. Regression targets are learnt standardised."""
 
     def __init__(
-        self, x: Any, y: Any, as_x: Callable[[Any], Tensor], classes: int | None, recipe: Recipe, device: torch.device
+        self, x: Any, y: Any, check: streams.Check, regression: bool, recipe: Recipe, device: torch.device
     ) -> None:
-        self.as_x, self.classes, self.recipe, self.device = as_x, classes, recipe, device
-        self.loss = LOSSES["regression" if classes is None else "classification"]
+        self._check, self.regression, self.recipe, self.device = check, regression, recipe, device
+        self.loss = LOSSES["regression" if regression else "classification"]
         self.stream: streams.StreamBatches | None = None
         with seeded(0):  # a loader draws from the caller's random state
             if y is None:
@@ -41,7 +40,7 @@ class Fitting:
                 x = next(streams.pairs(in_order, self._check))[0]
         if recipe.augments and x.ndim != 4:
             raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
-        self.units = (0.0, 1.0) if classes else (float(y.mean()), float(y.std()) or 1.0)
+        self.units = (float(y.mean()), float(y.std()) or 1.0) if regression else (0.0, 1.0)
         self.x, self.y = x, self._scaled(y)
 
     def whole(self, trunk: nn.Module, head: nn.Module, seed: int) -> None:
@@ -59,14 +58,9 @@ class Fitting:
             for _, group in groupby(trainees, lambda trainee: trainer.group(trainee.index)):
                 trainer.train(list(group), self.loss)
 
-    def _check(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
-        x = self.as_x(x)
-        check_finite(x, "x", row)
-        return x, as_targets(y, len(x), self.classes, "y", row)
-
     def _prepare(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
         x, y = self._check(x, y, row)
         return x, self._scaled(y)
 
     def _scaled(self, y: Tensor) -> Tensor:
-        return y if self.classes else ((y - self.units[0]) / self.units[1]).float()
+        return ((y - self.units[0]) / self.units[1]).float() if self.regression else y

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from .batches import TensorBatches
 from .recipe import Recipe
-from .runtime import Frozen, derive_seed
+from .runtime import Frozen, derive_seed, seeded
 
 Check = Callable[[Any, Any, int], tuple[Tensor, Tensor]]
 """(x, y, the number of the first row) to checked tensors."""
@@ -65,3 +65,31 @@ class StreamBatches:
         for step, (x, y) in enumerate(islice(usable, len(self))):
             batch = TensorBatches(x.to(self.device), y.to(self.device), self.recipe, self.trunk)
             yield batch.take(batch.plan(derive_seed(seed, step), number))
+
+
+def first_inputs(x: Any, y: Any) -> Any:
+    """An example batch of arrays `x` and `y`, or with `y` None, of a stream."""
+    if y is not None:
+        return x[:2]
+    with seeded(0):
+        for inputs, _ in pairs(as_loader(x, 2, shuffle=False), lambda inputs, targets, row: (inputs, targets)):
+            return inputs
+    raise ValueError("the data set is empty")
+
+
+def draw(x: Any, y: Any, check: Check, most: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Up to `most` rows at random, in random order. No more than twice as many are held at once."""
+    kept: list[tuple[Tensor, ...]] = []
+
+    def lowest() -> tuple[Tensor, ...]:
+        keys, *columns = map(torch.cat, zip(*kept, strict=True))
+        rows = keys.argsort()[:most]
+        return keys[rows], *(column[rows] for column in columns)
+
+    with seeded(seed):
+        for inputs, targets in pairs([(x, y)] if y is not None else as_loader(x, 64, shuffle=False), check):
+            kept.append((torch.rand(len(inputs)), inputs.cpu(), targets))
+            if sum(len(part[0]) for part in kept) > 2 * most:
+                kept = [lowest()]
+    _, inputs, targets = lowest()
+    return inputs, targets

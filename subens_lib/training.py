@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -86,7 +86,7 @@ def make_optimiser(model: nn.Module, recipe: Recipe, capturable: bool = False) -
     """The paper's Adam penalises convolution weights. The modern AdamW decays dense weights too."""
     modern = recipe.name == "modern"
     least = 2 if modern else 3
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [p for p in model.parameters() if p.ndim >= least], "weight_decay": recipe.weight_decay},
         {"params": [p for p in model.parameters() if p.ndim < least], "weight_decay": 0.0},
     ]

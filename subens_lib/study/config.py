@@ -47,7 +47,9 @@ class Config:
             "MC-Dropout": (self.dropout_cut, self.dropout_p),
             "MC-DropConnect": (self.dropconnect_cut, self.dropconnect_p),
         }
-        return [(method, cut, p) for method, (cut, one) in own.items() for p in self.drop_probabilities or [one] if p]
+        return [
+            (method, cut, p) for method, (cut, one) in own.items() for p in self.drop_probabilities or [one or 0] if p
+        ]
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,9 @@ def _config(name: str, source: str, profile: str, settings: Settings) -> Config:
         raise ValueError(f"{name} needs the key dataset ({', '.join(params.DATASETS)} or an .npz file), or experiments")
     recipe = Recipe(name=given.get("recipe", "modern"), **{key: given[key] for key in _RECIPE if key in given})
     files = {key.removesuffix("_file"): value for key, value in given.items() if key.endswith("_file")}
-    plain = {key.name: given[key.name] for key in fields(Config) if key.name in given and key.name in params.TRAINING}
-    config = Config(name, source, profile, **plain | {"recipe": recipe, "files": files})
+    own = {key.name for key in fields(Config)} & set(params.TRAINING) - {"recipe"}
+    plain = {key: value for key, value in given.items() if key in own}
+    config = Config(name, source, profile, recipe=recipe, files=files, **plain)
     if not config.cuts:
         raise ValueError("cuts must name at least one cut, such as SE-1 or DE")
     if config.seeds * config.members * len(config.cuts) > MAX_TRAININGS:

@@ -20,21 +20,41 @@ class Results:
             raise FileNotFoundError(f"{folder} holds no results: it has no {PROVENANCE}")
         self.folder = folder
         self.provenance: dict[str, Any] = json.loads((folder / PROVENANCE).read_bytes())
-        self.experiments: dict[str, dict[str, Any]] = self.provenance["experiments"]
+        self.views = [View(self, name) for name in self.provenance["experiments"]]
 
-    def table(self, name: str, experiment: str | None = None) -> pd.DataFrame:
-        """One of the folder's CSV files, or its rows for one experiment."""
+    def table(self, name: str) -> pd.DataFrame:
         text = dict.fromkeys(("experiment", "dataset", "profile", "method", "block", "head"), str)
-        table = pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
-        return table if experiment is None else table[table["experiment"] == experiment]
+        return pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
 
-    def caption(self, experiment: str) -> str:
-        """Where an experiment's numbers come from."""
-        about = self.experiments[experiment]
-        notes, recipe = about["notes"], about["recipe"]
+
+class View:
+    """The rows that come from one experiment: one data set, one network and one recipe."""
+
+    def __init__(self, results: Results, name: str) -> None:
+        self.results, self.name = results, name
+        self.about: dict[str, Any] = results.provenance["experiments"][name]
+
+    def table(self, name: str) -> pd.DataFrame:
+        table = self.results.table(name)
+        return table[table["experiment"] == self.name].drop(columns="experiment")
+
+    def scores(self, split: str = "test") -> pd.DataFrame:
+        """`metrics.csv` on one split, as means over the seeds."""
+        rows = self.table("metrics").query("split == @split").drop(columns="seed")
+        return rows.groupby(["method", "variant", "members"], sort=False, as_index=False).mean(numeric_only=True)
+
+    @property
+    def cuts(self) -> list[str]:
+        """The ensembles, from the shallowest head to the deepest."""
+        return [method for method in self.about["cuts"] if not method.startswith("MC-")]
+
+    @property
+    def caption(self) -> str:
+        """Where the numbers come from."""
+        about, notes, recipe = self.about, self.about["notes"], self.about["recipe"]
         ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
         return (
-            f"{about['title']}: {notes['train']}, {notes['test']}.{ood} Profile {self.provenance['profile']}: "
+            f"{about['title']}: {notes['train']}, {notes['test']}.{ood} Profile {self.results.provenance['profile']}: "
             f"{recipe['name']} recipe, {_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
         )
 
@@ -47,8 +67,8 @@ def published(name: str, profile: str | None = None) -> Results:
             if wanted in found:
                 return Results(found[wanted])
     raise FileNotFoundError(
-        f"{name} has no published results{f' for {profile!r}' if profile else ''} (published: {', '.join(found) or 'none'}). "
-        "Set the parameter profile to train some"
+        f"{name} has no published results{f' for {profile!r}' if profile else ''} "
+        f"(published: {', '.join(found) or 'none'}). Set the parameter profile to train some"
     )
 
 

@@ -17,14 +17,16 @@ SIZES = (1, 2, 3, 4, 5, 10, 15)
 def tables(scored: Scored) -> Tables:
     plan, rows = scored.plan, []
     cuts = {method: cut for method, cut in plan.cuts.items() if not method.startswith("MC-")}
-    for m in (m for m in SIZES if m <= plan.config.members):
-        ensembles = {
-            method: SubEnsemble(plan.net, cut, m, plan.example).to(plan.device) for method, cut in cuts.items()
-        }
-        for batch in BATCHES:
-            x = plan.data.train.x[:batch].to(plan.device)
-            calls = {method: partial(ensemble.predict, x) for method, ensemble in ensembles.items()}
-            times = timing.paired(calls, plan.device, seconds=0.3).median()
-            rows += [{"method": method, "members": m, "batch": len(x), "ms": ms} for method, ms in times.items()]
+    ensembles = {
+        (method, m): SubEnsemble(plan.net, cut, m, plan.example).to(plan.device)
+        for method, cut in cuts.items()
+        for m in SIZES
+        if m <= plan.config.members
+    }
+    for batch in BATCHES:
+        x = plan.data.train.x[:batch].to(plan.device)
+        calls = {str(key): partial(ensemble.predict, x) for key, ensemble in ensembles.items()}
+        times = timing.paired(calls, plan.device, seconds=1.5).median()
+        rows += [{"method": key[0], "members": key[1], "batch": len(x), "ms": times[str(key)]} for key in ensembles]
     table = pd.DataFrame(rows).assign(hardware=provenance.hardware(plan.device))
     return {"latency": table, "differences": quality.details(scored)["differences"]}

@@ -1,0 +1,33 @@
+"""Run notebooks with their defaults and save them for committing: pictures, but no widget state or timestamps."""
+
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+
+
+def refresh(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": path.parent}}).execute()
+    notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    for number, cell in enumerate(notebook.cells):
+        cell.id = f"cell-{number}"
+        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        if cell.cell_type == "code":
+            for output in cell.outputs:
+                output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
+            cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
+    nbformat.write(notebook, path)
+
+
+def _is_progress_bar(output: nbformat.NotebookNode) -> bool:
+    return output.output_type == "display_data" and "step/s]" in output.data.get("text/plain", "")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        refresh(Path(name))
+        print(f"Refreshed {name}")

@@ -1,0 +1,175 @@
+"""Which cut, and how many members, give the most within a budget: a brief trial of a few cuts."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from . import checks, metrics, streams, timing
+from .cutting import cut_points
+from .ensemble import SubEnsemble
+from .recipe import Recipe
+from .runtime import as_input, pick_device
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TRIED = 4
+"""Members trained for each cut. The NLL of more is extrapolated."""
+MOST_CUTS = 5
+
+
+@dataclass(frozen=True)
+class Advice:
+    cut: str
+    members: int
+    table: pd.DataFrame
+    """Each (cut, members) within the budget: `method`, `flops`, `ms` if asked, `nll`, `extrapolated`, `recommended`."""
+    basis: str
+    """What the trial was, in words."""
+
+    def __repr__(self) -> str:
+        return f"Use cut={self.cut!r} and members={self.members}. {self.basis}"
+
+    def plot(self) -> "Figure":
+        from .plots import advice
+
+        scene = advice(self.table, self.basis)
+        scene.move()
+        return scene.figure
+
+
+def advise(
+    net: nn.Module,
+    x: Any,
+    y: Any = None,
+    *,
+    flops: float | None = None,
+    ms: float | None = None,
+    batch: int = 1,
+    cuts: list[int | str] | None = None,
+    max_members: int = 15,
+    examples: int = 10_000,
+    recipe: Recipe | None = None,
+    pretrained: bool = False,
+    device: str | torch.device | None = None,
+    **options: Any,
+) -> Advice:
+    """The (cut, members) with the least validation NLL within `flops` per example, or `ms` per `batch` on this machine.
+
+    Up to `examples` rows are drawn from the data, and a fifth of them is held out. `recipe`, `pretrained` and `device`
+    are those of `fit`, and `options` those of `SubEnsemble`, such as `task` and `seed`.
+    """
+    if (flops is None) == (ms is None):
+        raise ValueError("give one budget: flops per example, or ms per batch")
+    unit, budget = ("flops", checks.positive("flops", flops)) if ms is None else ("ms", checks.positive("ms", ms))
+    checks.whole("max_members", max_members, 1, checks.MAX_MEMBERS)
+    checks.whole("batch", batch, 1, 100_000)
+    recipe, device = recipe or Recipe(epochs=3), pick_device(device)
+    example = streams.first_inputs(x, y)
+    single = SubEnsemble(net, "DE", 1, example, **options)
+    x, y = streams.draw(x, y, single._checked_pair, checks.whole("examples", examples, 10), single.seed)
+    if len(x) < 10:
+        raise ValueError(f"advice needs at least 10 examples, not {len(x)}")
+    timed = x[torch.arange(batch) % len(x)].to(device) if unit == "ms" else None
+
+    def costs(cut: int | str, m: int) -> dict[str, Any]:
+        ensemble = SubEnsemble(net, cut, m, example, **options)
+        row: dict[str, Any] = {"cut": ensemble.cut, "members": m, "flops": ensemble.flops}
+        if timed is not None:
+            row["ms"] = float(
+                timing.paired({"": partial(ensemble.to(device).predict, timed)}, device, 0.1)[""].median()
+            )
+        return row
+
+    alone = costs("DE", 1)
+    if alone[unit] > budget:
+        raise ValueError(
+            f"one network alone takes {alone[unit]:,.6g} {unit}, which is over the budget of {budget:,.6g}"
+        )
+    points, rows = cut_points(net, example), []
+    for cut in cuts or _candidates(points, budget if unit == "flops" else math.inf):
+        for m in range(2, max_members + 1):
+            if (row := costs(cut, m))[unit] > budget:
+                break
+            rows.append(row)
+    table = pd.DataFrame([alone, *rows]).drop_duplicates(["cut", "members"], ignore_index=True)
+    trial = _Trial(net, single, x, y, options, {"recipe": recipe, "device": device}, pretrained)
+    if rows and trial.trains_first_head:
+        table = table[1:]  # member 1 then differs with the cut, and training a whole network is not a brief trial
+    curves = {cut: trial.curve(cut, most) for cut, most in table.groupby("cut", sort=False)["members"].max().items()}
+    table["nll"] = [curves[cut][m - 1] for cut, m in zip(table["cut"], table["members"], strict=True)]
+    names = {cut: method for cut, method in zip(points["cut"], points["method"], strict=True) if method}
+    table.insert(1, "method", [names.get(cut, cut) for cut in table["cut"]])
+    best = table.sort_values(["nll", unit]).index[0]
+    table = table.assign(extrapolated=table["members"] > TRIED, recommended=table.index == best)
+    basis = (
+        f"Budget: {budget:,.6g} {'FLOPs' if unit == 'flops' else f'ms at batch {batch}'}. Tried with up to {TRIED} "
+        f"members, {recipe.epochs} epochs on {len(trial.train[0]):,} examples, and judged on {len(trial.held[0]):,}."
+    )
+    return Advice(table["cut"][best], int(table["members"][best]), table.reset_index(drop=True), basis)
+
+
+def _candidates(points: pd.DataFrame, flops: float) -> list[int | str]:
+    """A few cuts between the network's largest blocks that leave room for two members, shallowest head first."""
+    for depth in range(4):
+        found = points[points["cut"].str.count(r"\.") <= depth]
+        # Of the cuts that cost the same, one that has a name in the paper's terms stays.
+        found = found.sort_values("method", kind="stable").drop_duplicates("head_flops", keep="last").sort_index()
+        if len(found) >= 3:
+            break
+    found = found[found["trunk_flops"] + 2 * found["head_flops"] <= flops]
+    found = found.iloc[np.unique(np.linspace(0, len(found) - 1, MOST_CUTS).round()).astype(int) if len(found) else []]
+    return ["DE" if method == "DE" else cut for cut, method in found[["cut", "method"]].to_numpy()[::-1]]
+
+
+class _Trial:
+    """One base network, on which every cut trains its heads."""
+
+    def __init__(
+        self,
+        net: nn.Module,
+        single: SubEnsemble,
+        x: Tensor,
+        y: Tensor,
+        options: dict[str, Any],
+        fit: dict[str, Any],
+        pretrained: bool,
+    ) -> None:
+        self.net, self.options, self.fit, self.scale = net, options, fit, 1.0
+        self.regression, self.trains_first_head = single.task == "regression", pretrained and single._new_layer
+        held = len(x) // 5
+        if self.regression and not pretrained:
+            # The base network leaves its ensemble below, and with it the units in which it has learnt.
+            self.scale = float(y[held:].std()) or 1.0
+            y = (y - y[held:].mean()) / self.scale
+        self.held, self.train = (x[:held], y[:held]), (x[held:], y[held:])
+        if not pretrained:
+            self.net, self.options = single.fit(*self.train, **fit).heads[0], options | {"num_classes": None}
+
+    def curve(self, cut: str, most: int) -> list[float]:
+        """The validation NLL for 1 to `most` members."""
+        tried, (x, y) = min(most, TRIED), self.held
+        ensemble = SubEnsemble(self.net, cut, tried, x, **self.options).fit(*self.train, pretrained=True, **self.fit)
+        with torch.no_grad():
+            outputs = torch.cat([ensemble(as_input(part.to(ensemble._example.device))) for part in x.split(64)], dim=1)
+        # Member 1 is in every ensemble. Averaging over the choices of the others takes out some of their luck.
+        choices = ([[0, *others] for others in combinations(range(1, tried), m)] for m in range(tried))
+        measured = [float(np.mean([self._nll(outputs[chosen], y) for chosen in alike])) for alike in choices]
+        if most == tried:
+            return measured
+        # What members gain by averaging falls as 1 / M.
+        slope = (measured[-2] - measured[-1]) / (1 / (tried - 1) - 1 / tried)
+        return measured + [measured[-1] + slope * (1 / m - 1 / tried) for m in range(tried + 1, most + 1)]
+
+    def _nll(self, outputs: Tensor, y: Tensor) -> float:
+        if not self.regression:
+            return metrics.nll(metrics.pool(outputs), y)
+        pooled = metrics.pool_gaussians(*metrics.mean_and_variance(outputs))
+        return metrics.gaussian_nll(*pooled, y) + math.log(self.scale)

@@ -1,0 +1,82 @@
+"""The slider panel of every notebook."""
+
+import base64
+import html
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets as widgets
+
+from ..plots.scene import Scene, Slider
+
+_LABEL = {"description_width": "75px"}
+
+
+class Panel:
+    """A plot with its sliders. A menu picks another scene; a slider only redraws the foreground of the present one."""
+
+    def __init__(self, plot: Callable[..., Scene], choices: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        self._plot, self._choices = plot, choices or {}
+        self._scenes: dict[tuple[str, ...], Scene] = {}
+        self.menus = {
+            key: widgets.Dropdown(
+                options=list(own), description=key.replace("view", "data").replace("_", " "), style=_LABEL
+            )
+            for key, own in self._choices.items()
+        }
+        self.sliders: dict[str, widgets.SelectionSlider] = {}
+        self.image = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        self.error = widgets.HTML()
+        self._rows = widgets.VBox()
+        shown = [menu for menu in self.menus.values() if len(menu.options) > 1]
+        self.widget = widgets.VBox([widgets.HBox(shown), self._rows, self.error, self.image])
+        self._rebuild()  # unguarded, so that a broken plot fails its cell
+        for menu in self.menus.values():
+            menu.observe(lambda _: self._guarded(self._rebuild), "value")
+
+    def scene(self, **labels: str) -> Scene:
+        """The scene that the menus name, or would with `labels`."""
+        chosen = {key: menu.value for key, menu in self.menus.items()} | labels
+        key = tuple(chosen.values())
+        if key not in self._scenes:
+            self._scenes[key] = self._plot(**{name: self._choices[name][label] for name, label in chosen.items()})
+        return self._scenes[key]
+
+    def _rebuild(self) -> None:
+        before = {name: slider.value for name, slider in self.sliders.items()}
+        rows = {name: self._row(own, before.get(name)) for name, own in self.scene().sliders.items()}
+        self.sliders = {name: row.children[0] for name, row in rows.items()}
+        self._rows.children = list(rows.values())
+        self._redraw()
+
+    def _row(self, own: Slider, value: Any) -> widgets.HBox:
+        slider = widgets.SelectionSlider(
+            options=[(words, option) for option, words in own.options.items()],
+            value=value if value in own.options else own.start,
+            description=own.label,
+            disabled=len(own.options) < 2,
+            readout=False,  # the built-in one is too narrow to name a head's layers
+            style=_LABEL,
+            layout={"min_width": "300px"},
+        )
+        words = widgets.Label()
+        widgets.dlink((slider, "label"), (words, "value"))
+        slider.observe(lambda _: self._guarded(self._redraw), "value")
+        return widgets.HBox([slider, words])
+
+    def _redraw(self) -> None:
+        self.image.value = self.scene().png(**{name: slider.value for name, slider in self.sliders.items()})
+
+    def _guarded(self, action: Callable[[], None]) -> None:
+        # JupyterLab would only log an observer's exception, and leave the old picture as if it were the answer.
+        try:
+            action()
+            self.error.value = ""
+        except Exception as error:
+            self.error.value = f"<b>This position could not be drawn: {html.escape(repr(error))}</b>"
+        self.image.layout.visibility = "hidden" if self.error.value else "visible"
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """The widget, and its present picture for viewers that have no kernel."""
+        picture = {"image/png": base64.b64encode(self.image.value).decode(), "text/plain": "<sliders>"}
+        return {**self.widget._repr_mimebundle_(**options), **picture}

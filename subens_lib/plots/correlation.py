@@ -1,0 +1,61 @@
+"""How alike the members are."""
+
+import seaborn as sns
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.ticker import MaxNLocator
+
+from ..study.results import View
+from . import style
+from .scene import Scene, cut_and_members, cut_slider, members_slider
+
+_TITLES = {
+    "newcomer": "member M against those before",
+    "pairwise": "mean over pairs of members",
+    "disagreement_pct": "pairs that name different classes",
+}
+
+
+def similarity(view: View) -> Scene:
+    table = view.table("correlation").groupby(["method", "members"], sort=False, as_index=False).mean(numeric_only=True)
+    scene = Scene(
+        view.caption, 3, note="Pearson's correlation of the test probabilities. The left panel is the paper's measure."
+    )
+    for axes, (name, title) in zip(scene.axes, _TITLES.items(), strict=True):
+        style.against_members(axes, table, name)
+        axes.set(title=title, ylabel=style.LABELS.get(name, "correlation"))
+
+    def draw(cut: str, m: int) -> str:
+        for axes, name in zip(scene.axes, _TITLES, strict=True):
+            style.highlight(axes, table, "members", name, cut, m)
+        row = style.at(table, cut, m).iloc[0]
+        return f"{cut}, M = {m}: pairs correlate by {row.pairwise:.3f} and disagree on {row.disagreement_pct:.1f}%."
+
+    return scene.follow(draw, cut_and_members(view, least=2), style.keys(view.cuts))
+
+
+def pairs(view: View) -> Scene:
+    table = view.table("pairs").query("first != second")
+    most, deepest = int(table["first"].max()), view.cuts[-1]
+    scene = Scene(view.caption, 2, height=3.6, note="Right: the deepest cut.")
+    colours = ScalarMappable(
+        Normalize(*table["correlation"].agg(["min", "max"])), sns.color_palette("mako", as_cmap=True)
+    )
+    for axes in scene.axes:
+        axes.set(xlim=(0.5, most + 0.5), ylim=(most + 0.5, 0.5), xlabel="member", ylabel="member", aspect="equal")
+        axes.grid(False)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    with style.theme():
+        scene.figure.colorbar(colours, ax=scene.axes, label="correlation")
+
+    def draw(cut: str, m: int) -> str:
+        means = []
+        for axes, method in zip(scene.axes, (cut, deepest), strict=True):
+            rows = table[(table["method"] == method) & (table["first"] <= m) & (table["second"] <= m)]
+            grid = rows.pivot(index="first", columns="second", values="correlation")
+            axes.pcolormesh(grid.columns, grid.index, grid, cmap=colours.cmap, norm=colours.norm, shading="nearest")
+            means.append(f"{method}, mean {rows['correlation'].mean():.3f}")
+        return f"M = {m}. Left: {means[0]}. Right: {means[1]}. Darker pairs are less alike."
+
+    return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(range(2, most + 1))})

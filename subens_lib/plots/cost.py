@@ -1,0 +1,79 @@
+"""Quality against cost: counted in FLOPs, and measured in time."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from ..study import paper
+from ..study.results import View
+from . import style
+from .scene import Scene, Slider, cut_and_members, cut_slider, members_slider
+
+
+def pareto(table: pd.DataFrame, cost: str, score: str) -> pd.DataFrame:
+    """The rows that nothing as cheap beats."""
+    ordered = table.sort_values([cost, score], kind="stable")
+    return ordered[ordered[score] < ordered[score].cummin().shift(fill_value=math.inf)]
+
+
+def budget(view: View, choose_by: str = "nll") -> Scene:
+    # A choice made on the test set would flatter itself. A profile that holds nothing out has no other.
+    split = "validation" if "validation" in view.about["sizes"] else "test"
+    table, judged = (view.scores(name).eval("mflops = flops / 1e6") for name in ("test", split))
+    theirs, whole = paper.classification(view.about["dataset"]), table["mflops"].min()
+    names = ("error_pct", "nll")
+    scene = Scene(
+        view.caption,
+        2,
+        height=3.8,
+        note=f"Test scores. The star is chosen by {style.LABELS[choose_by]} on the {split} set.",
+    )
+    for axes, name in zip(scene.axes, names, strict=True):
+        front = pareto(table, "mflops", name)
+        axes.step(front["mflops"], front[name], where="post", color="0.85", linewidth=7)
+        style.each_method(axes, table, "mflops", name, marker=".")
+        for method, rows in theirs.groupby("method") if name in theirs else []:
+            axes.plot(whole * rows["members"] / rows["speedup"], rows[name], **style.paper_mark(str(method)))
+        axes.set(xscale="log", xlabel="MFLOPs per example", ylabel=style.LABELS[name])
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
+        axes.xaxis.set_major_formatter("{x:g}")
+
+    def draw(cut: str, m: int, most: float) -> str:
+        best = pareto(judged[judged["mflops"] <= most], "mflops", choose_by).iloc[-1]
+        row = style.at(table, best.method, best.members).iloc[0]
+        for axes, name in zip(scene.axes, names, strict=True):
+            style.highlight(axes, table, "mflops", name, cut, m)
+            axes.axvspan(most, axes.get_xlim()[1], color="0.4", alpha=0.13, linewidth=0)
+            axes.plot(row.mflops, row[name], "*", markersize=17, color=style.colour(best.method), mec="white", zorder=6)
+        choice = (
+            "one network" if best.members == 1 and best.method in view.cuts else f"{best.method}, M = {best.members}"
+        )
+        return f"Best within {style.flops(most * 1e6)}: {choice}. Error {row.error_pct:.2f}%, NLL {row.nll:.3f}."
+
+    limits = np.geomspace(whole * 1.01, table["mflops"].max() * 1.01, 13).tolist()
+    budgets = Slider("budget", {most: style.flops(most * 1e6) for most in limits}, limits[8])
+    legend = [*style.keys(table["method"], paper=len(theirs) > 0), style.key("Pareto front", color="0.85", lw=7)]
+    return scene.follow(draw, cut_and_members(view) | {"most": budgets}, legend)
+
+
+def latency(view: View) -> Scene:
+    table = view.table("latency").merge(view.scores()[["method", "members", "flops"]]).eval("mflops = flops / 1e6")
+    tables = dict(list(table.groupby("batch")))
+    scene = Scene(view.caption, len(tables), note=f"Median time of predict, on {table['hardware'].iloc[0]}.")
+    for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
+        style.each_method(axes, rows, "mflops", "ms", marker=".")
+        axes.set(xlim=(0, None), ylim=(0, None), xlabel="MFLOPs per example", ylabel="ms", title=f"a batch of {batch}")
+
+    def draw(cut: str, m: int) -> str:
+        ratios = []
+        for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
+            style.highlight(axes, rows, "mflops", "ms", cut, m)
+            own, deepest = (style.at(rows, method, m).iloc[0] for method in (cut, view.cuts[-1]))
+            ratios.append(f"{deepest.ms / own.ms:.2f}x at batch {batch}")
+        return (
+            f"{cut}, M = {m} against {view.cuts[-1]}: {deepest.flops / own.flops:.2f}x in FLOPs, {', '.join(ratios)}."
+        )
+
+    return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(table["members"])}, style.keys(view.cuts))

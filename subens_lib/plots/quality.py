@@ -1,0 +1,76 @@
+"""Error, likelihood and calibration against M."""
+
+from ..study import paper
+from ..study.results import View
+from . import style
+from .scene import Scene, cut_and_members
+
+
+def quality(view: View) -> Scene:
+    table, theirs = view.scores(), paper.classification(view.about["dataset"])
+    names = ("error_pct", "nll_one_vs_rest", "nll", "ece")
+    note = (
+        "Lower is better. For the Monte Carlo methods, M counts samples."
+        if set(table["method"]) - set(view.cuts)
+        else "Lower is better."
+    )
+    scene = Scene(view.caption, 2, 2, height=5.2, note=note)
+    for axes, name in zip(scene.axes, names, strict=True):
+        style.against_members(axes, table, name, theirs)
+
+    def draw(cut: str, m: int) -> str:
+        for axes, name in zip(scene.axes, names, strict=True):
+            style.highlight(axes, table, "members", name, cut, m)
+        row = style.at(table, cut, m).iloc[0]
+        scores = f"error {row.error_pct:.2f}%, NLL {row.nll:.3f}, ECE {row.ece:.3f}"
+        return f"{cut}, M = {m}: {scores}, for {style.flops(row.flops)}."
+
+    return scene.follow(draw, cut_and_members(view), style.keys(table["method"], paper=len(theirs) > 0))
+
+
+def gains(view: View, against: str = "M = 1") -> Scene:
+    table = view.table("differences").query("against == @against")
+    methods, names = list(view.about["cuts"]), ("error_pct", "nll")
+    reference = "its own first member" if against == "M = 1" else "DE of the same M"
+    kind = f"Bars: {table['interval'].iloc[0]}. " if len(table) else ""
+    scene = Scene(view.caption, 2, height=2.8, note=f"{kind}Left of the line is better.", sharey=True)
+    for axes, name in zip(scene.axes, names, strict=True):
+        rows = table[table["score"] == name]
+        axes.plot([0, *rows["low"], *rows["high"]], [0] * (1 + 2 * len(rows)), linestyle="none")
+        axes.axvline(0, color="0.3", linewidth=1)
+        axes.set(xlabel=f"{style.LABELS[name]}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
+        axes.set_yticks(range(len(methods)), methods)
+
+    def draw(cut: str, m: int) -> str:
+        for row in table[table["members"] == m].itertuples():
+            axes, y = scene.axes[names.index(row.score)], methods.index(row.method)
+            width = 4 if row.method == cut else 1.2
+            look = {"color": style.colour(row.method), "linewidth": width, "markersize": 4 + 1.5 * width}
+            axes.plot([row.low, row.difference, row.high], [y] * 3, marker="o", markevery=[1], **look)
+        own = style.at(table, cut, m).query("score == 'error_pct'")
+        if own.empty:
+            return f"{cut}, M = {m} has nothing to be compared with here: move a slider."
+        row = own.iloc[0]
+        change = f"{row.difference:+.2f} points of error ({row.low:+.2f} to {row.high:+.2f})"
+        return f"{cut}, M = {m} against {reference}: {change}."
+
+    return scene.follow(draw, cut_and_members(view))
+
+
+def reliability(view: View) -> Scene:
+    table, scores, deepest = view.table("reliability"), view.scores(), view.cuts[-1]
+    scene = Scene(view.caption, 2, note="15 equal bins. A bin with few examples is mostly noise.")
+    curve, counts = scene.axes
+    curve.plot([0, 1], [0, 1], ":", color="0.5")
+    curve.set(xlim=(0, 1.02), ylim=(-0.03, 1.03), xlabel="confidence", ylabel="accuracy")
+    counts.set(xlim=(0, 1.02), yscale="log", ylim=(0.7, 1.5 * table["count"].max()))
+    counts.set(xlabel="confidence", ylabel="test examples in the bin")
+
+    def draw(cut: str, m: int) -> str:
+        rows = table[table["method"].isin([cut, deepest]) & (table["members"] == m)]
+        style.each_method(curve, rows, "confidence", "accuracy", cut, marker="o", markersize=4)
+        style.each_method(counts, rows, "confidence", "count", cut, marker="o", markersize=4)
+        own, other = (style.at(scores, method, m)["ece"].iloc[0] for method in (cut, deepest))
+        return f"{cut}, M = {m}: ECE {own:.3f} ({deepest}: {other:.3f}). Below the diagonal is overconfident."
+
+    return scene.follow(draw, cut_and_members(view), style.keys(view.cuts))

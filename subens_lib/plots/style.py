@@ -1,0 +1,111 @@
+"""What all plots share: one colour per method, and the lines that put a method beside the others."""
+
+import zlib
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+_COLOURS = {
+    "SE-1": "#0072B2",
+    "SE-2": "#009E73",
+    "SE-3": "#E69F00",
+    "SE-4": "#CC79A7",
+    "DE": "#222222",
+    "MC-Dropout": "#56B4E9",
+    "MC-DropConnect": "#D55E00",
+}
+_OTHER_CUTS = ("#882255", "#999933", "#332288", "#44AA99")
+LABELS = {
+    "error_pct": "error (%)",
+    "nll": "NLL",
+    "nll_one_vs_rest": "one-vs-rest NLL (the paper's)",
+    "ece": "ECE",
+    "entropy": "entropy",
+    "max_probability": "maximum probability",
+    "mutual_information": "mutual information",
+    "disagreement_pct": "disagreement (%)",
+}
+_THEME: Any = {
+    **sns.axes_style("whitegrid"),
+    "font.sans-serif": ["DejaVu Sans"],
+    "font.size": 9,
+    "grid.color": "0.92",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "legend.columnspacing": 1.2,
+}
+
+
+def theme() -> AbstractContextManager[None]:
+    return mpl.rc_context(_THEME)
+
+
+def colour(method: str) -> str:
+    return _COLOURS.get(method) or _OTHER_CUTS[zlib.crc32(method.encode()) % len(_OTHER_CUTS)]
+
+
+def line(method: str) -> dict[str, Any]:
+    return {"color": colour(method), "linestyle": "--" if method.startswith("MC-") else "-"}
+
+
+def paper_mark(method: str = "DE") -> dict[str, Any]:
+    return {"color": colour(method), "marker": "D", "markerfacecolor": "none", "markersize": 5, "linestyle": "none"}
+
+
+def key(label: str, **look: Any) -> Line2D:
+    return Line2D([], [], label=label, **look)
+
+
+def keys(methods: Iterable[str], paper: bool = False) -> list[Line2D]:
+    own = [key(method, **line(method)) for method in dict.fromkeys(methods)]
+    return [*own, key("the paper's", **paper_mark())] if paper else own
+
+
+def each_method(axes: Axes, table: pd.DataFrame, x: str, y: str, chosen: str | None = None, **look: Any) -> None:
+    """A thin line per method, and a thick one for `chosen`."""
+    for method, rows in table.groupby("method", sort=False):
+        weight = {"linewidth": 3, "zorder": 3} if method == chosen else {"linewidth": 1.1, "alpha": 0.8}
+        axes.plot(rows[x].to_numpy(), rows[y].to_numpy(), **line(str(method)) | weight | look)
+
+
+def against_members(axes: Axes, table: pd.DataFrame, y: str, paper: pd.DataFrame | None = None) -> None:
+    """The background of a score against M, with the paper's values where it has them."""
+    each_method(axes, table, "members", y, marker=".", markersize=4)
+    sizes = set(table["members"])
+    if paper is not None and y in paper:
+        sizes |= set(paper["members"])
+        for method, rows in paper.groupby("method"):
+            axes.plot(rows["members"], rows[y], **paper_mark(str(method)))
+    ticks = [m for m in (1, 2, 3, 4, 5, 10, 15, 50, 100, 1000) if min(sizes) <= m <= max(sizes)]
+    axes.set(xscale="log", xlabel="M", ylabel=LABELS.get(y, y))
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.minorticks_off()
+
+
+def highlight(axes: Axes, table: pd.DataFrame, x: str, y: str, cut: str, m: int) -> None:
+    """Thicken the line of `cut` up to `m`, and mark that point."""
+    rows = table[(table["method"] == cut) & (table["members"] <= m)]
+    each_method(axes, rows, x, y, cut)
+    dot(axes, rows[x].iloc[-1], rows[y].iloc[-1], colour(cut))
+
+
+def dot(axes: Axes, x: float, y: float, color: Any) -> None:
+    axes.plot([x], [y], "o", color=color, markersize=9, markeredgecolor="white", zorder=5)
+
+
+def at(table: pd.DataFrame, method: str, m: int) -> pd.DataFrame:
+    return table[(table["method"] == method) & (table["members"] == m)]
+
+
+def flops(count: float) -> str:
+    unit, size = next(
+        (unit, size) for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1)) if count >= size or size == 1
+    )
+    return f"{count / size:.3g} {unit}FLOPs"
