@@ -92,12 +92,11 @@ def bench(
         Argument(help="predict, train, sharing, scaling, sliders, advice, cuda", show_default="predict train"),
     ] = None,
     out: Out = None,
-    probly: Annotated[Path | None, Option(metavar="PYTHON", help="A Python that has probly, to time it too.")] = None,
 ) -> None:
     """Time the fast paths against the plain ways (docs/benchmarks.md)."""
     from . import bench
 
-    bench.run(parts or ["predict", "train"], (out or folders.runs()) / "bench", probly)
+    bench.run(parts or ["predict", "train"], (out or folders.runs()) / "bench")
 
 
 def main() -> None:

@@ -105,6 +105,7 @@ def _worker(where: Where, out: Path) -> "Worker":
 
 def _execute(file: Path, settings: params.Settings, folder: Path) -> None:
     import papermill
+    from traitlets.config import Config
 
     def literal(path: Path) -> str:
         return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills parameters into paths
@@ -115,9 +116,15 @@ def _execute(file: Path, settings: params.Settings, folder: Path) -> None:
     logging.getLogger("papermill").setLevel(logging.ERROR)
     # The kernel `python3` starts the first `python` on the path, which must be this one.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    kernel = Config(KernelManager={"transport_encryption": "auto"})  # without it, every kernel prints a warning
     try:
         papermill.execute_notebook(
-            literal(_notebook(file)), literal(executed), settings, kernel_name="python3", progress_bar=False
+            literal(_notebook(file)),
+            literal(executed),
+            settings,
+            kernel_name="python3",
+            progress_bar=False,
+            config=kernel,
         )
     except papermill.PapermillExecutionError as error:
         raise ChildProcessError(

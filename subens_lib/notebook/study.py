@@ -1,6 +1,7 @@
 """From a notebook's parameters to its results: the published ones, or those of a run of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,14 @@ class Study:
         """One of `summaries`, for each experiment."""
         tables = {label: summarise(view, **options) for label, view in self._labelled().items()}
         return pd.concat(tables, names=["data"])
+
+    def sibling(self, name: str) -> list[View]:
+        """Another notebook's results of the same profile: from beside these, or else the published ones, if any."""
+        with suppress(FileNotFoundError):
+            return Results(self.results.folder.parent / name).views
+        with suppress(FileNotFoundError):
+            return results.published(name, self.results.provenance["profile"]).views
+        return []
 
     def panel(self, plot: Callable[..., Scene], **choices: Sequence[str]) -> Panel:
         """One of `plots` with its sliders, and a menu for the data set and for each of `choices`."""

@@ -71,7 +71,7 @@ def latency(view: View) -> Scene:
         for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
             style.highlight(axes, rows, "mflops", "ms", cut, m)
             own, deepest = (style.at(rows, method, m).iloc[0] for method in (cut, view.cuts[-1]))
-            ratios.append(f"{deepest.ms / own.ms:.2f}x at batch {batch}")
+            ratios.append(f"{own.speedup:.2f}x at batch {batch}")
         return (
             f"{cut}, M = {m} against {view.cuts[-1]}: {deepest.flops / own.flops:.2f}x in FLOPs, {', '.join(ratios)}."
         )

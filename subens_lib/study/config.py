@@ -88,12 +88,19 @@ def from_settings(name: str, settings: Settings, folder: Path, source: str) -> E
                 if not given.get("drop_probabilities"):
                     raise ValueError("drop_probabilities must list the values of p to try")
                 config = replace(config, cuts=[], hold_out=True, drop_probabilities=given["drop_probabilities"])
-            configs.append(config)
+            configs += _with_each_recipe(config) if name == "99_does_it_hold" else [config]
         return Experiment(name, profile, given, configs)
 
 
 def parameter_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+
+
+def _with_each_recipe(config: Config) -> list[Config]:
+    recipes = {name: replace(config.recipe, name=name, lr=None, weight_decay=None) for name in ("modern", "paper")}
+    recipes[config.recipe.name] = config.recipe
+    plain = replace(config, dropout_p=None, dropconnect_p=None)
+    return [replace(plain, name=f"{config.name}-{name}", recipe=recipe) for name, recipe in recipes.items()]
 
 
 def _config(name: str, source: str, profile: str, settings: Settings) -> Config:

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from . import quality
+from .intervals import Comparison
 from .scored import Scored, Tables, seed_means
 
 THRESHOLDS = torch.tensor([*range(0, 100, 5), 97, 98, 99], dtype=torch.float64) / 100
@@ -12,16 +14,18 @@ COVERAGES = np.arange(1, 21) / 20
 
 
 def tables(scored: Scored) -> Tables:
-    labels, kept, risks = scored.plan.data.sets["test"].y, [], []
+    labels, kept, risks, comparison = scored.plan.data.sets["test"].y, [], [], Comparison()
     for method in scored.plan.methods:
         sets = zip(scored.growing(method, "test"), scored.growing(method, "ood"), strict=True)
         for m, (inside, outside) in enumerate(sets, start=1):
             which = {"method": method.method, "members": m}
             confidence, guess = inside.probs.max(1)
             right, stays = guess == labels, confidence > THRESHOLDS[:, None]
+            slips = outside.probs.amax(1) > THRESHOLDS[:, None]
+            comparison.add(method, m, "mean_accuracy_pct", *_mean_accuracy(right, stays, slips))
             counts = {
                 "kept_id": stays.sum(1),
-                "kept_ood": (outside.probs.amax(1) > THRESHOLDS[:, None]).sum(1),
+                "kept_ood": slips.sum(1),
                 "right": (stays & right).sum(1),
             }
             kept.append(pd.DataFrame({**which, "threshold": THRESHOLDS, **counts}))
@@ -36,4 +40,14 @@ def tables(scored: Scored) -> Tables:
         "confidence": table,
         "risk": seed_means(risks, ["method", "members", "coverage"]),
         "reliability": quality.details(scored)["reliability"],
+        "differences": comparison.table(),
     }
+
+
+def _mean_accuracy(right: Tensor, stays: Tensor, slips: Tensor) -> list[Tensor]:
+    """The curve's mean height for thresholds from 0.5 to 0.9, plus each example's first-order effect on it."""
+    stays, slips = (kept[(THRESHOLDS >= 0.5) & (THRESHOLDS <= 0.9)].double() for kept in (stays, slips))
+    total = (stays.sum(1) + slips.sum(1)).clamp(min=1)[:, None]
+    accuracy = (stays * right).sum(1, keepdim=True) / total
+    effects = [(own / total).mean(0) * own.shape[1] for own in (stays * (right.double() - accuracy), -slips * accuracy)]
+    return [100 * (accuracy.mean() + effect - effect.mean()) for effect in effects]

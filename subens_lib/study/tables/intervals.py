@@ -14,7 +14,10 @@ COLUMNS = ["method", "members", "score", "against", "difference", "low", "high",
 
 
 class Comparison:
-    """Collects each example's share of a score, and compares each ensemble with DE and with its own first member."""
+    """Collects each example's share of a score, and compares each ensemble with DE and with its own smallest size.
+
+    At the largest size, it is also compared with every other cut.
+    """
 
     def __init__(self) -> None:
         self._shares: dict[tuple[str, int, str], list[list[np.ndarray]]] = defaultdict(list)
@@ -25,8 +28,11 @@ class Comparison:
 
     def table(self) -> pd.DataFrame:
         rows, gaps = [], []
+        sizes = sorted({m for _, m, _ in self._shares})
+        cuts = list(dict.fromkeys(method for method, _, _ in self._shares if not method.startswith("MC-")))
         for (method, m, score), own in self._shares.items():
-            for against, other in (("DE", ("DE", m, score)), ("M = 1", (method, 1, score))):
+            references = {cut: (cut, m, score) for cut in (cuts if m == sizes[-1] else ["DE"])}
+            for against, other in (references | {f"M = {sizes[0]}": (method, sizes[0], score)}).items():
                 if other != (method, m, score) and other in self._shares:
                     rows.append((method, m, score, against))
                     pairs = zip(own, self._shares[other], strict=True)

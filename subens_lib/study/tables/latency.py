@@ -2,7 +2,9 @@
 
 from functools import partial
 
+import numpy as np
 import pandas as pd
+from scipy import stats
 
 from ... import timing
 from ...ensemble import SubEnsemble
@@ -26,7 +28,13 @@ def tables(scored: Scored) -> Tables:
     for batch in BATCHES:
         x = plan.data.train.x[:batch].to(plan.device)
         calls = {str(key): partial(ensemble.predict, x) for key, ensemble in ensembles.items()}
-        times = timing.paired(calls, plan.device, seconds=1.5).median()
-        rows += [{"method": key[0], "members": key[1], "batch": len(x), "ms": times[str(key)]} for key in ensembles]
+        times = timing.paired(calls, plan.device, seconds=1.5, rounds=9)
+        for method, m in ensembles:
+            own = times[str((method, m))]
+            # Against the deepest cut, round by round. The interval is that of the median, from the binomial.
+            ratios = (times[str((list(cuts)[-1], m))] / own).sort_values().to_numpy()
+            outer = int(stats.binom.ppf(0.025, len(ratios), 0.5)) - 1
+            speedup = {"speedup": np.median(ratios), "low": ratios[outer], "high": ratios[-1 - outer]}
+            rows.append({"method": method, "members": m, "batch": len(x), "ms": own.median(), **speedup})
     table = pd.DataFrame(rows).assign(hardware=provenance.hardware(plan.device))
     return {"latency": table, "differences": quality.details(scored)["differences"]}

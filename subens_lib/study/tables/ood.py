@@ -19,7 +19,8 @@ SCALINGS = {"alike": "ood", "unscaled": "ood_unscaled"}
 
 
 def tables(scored: Scored) -> Tables:
-    rows, curves, histograms, comparison = [], [], [], Comparison()
+    rows, curves, histograms = [], [], []
+    comparisons = {scaling: Comparison() for scaling in SCALINGS}
     top = math.log(scored.plan.data.classes or 2)
     for method in scored.plan.methods:
         sets = zip(*(scored.growing(method, name) for name in ("test", *SCALINGS.values())), strict=True)
@@ -31,8 +32,9 @@ def tables(scored: Scored) -> Tables:
                     found = {f.__name__: f(own, other) for f in (metrics.auroc, metrics.aupr, metrics.fpr_at_95_tpr)}
                     rows.append({**which, "seed": method.seed, "scaling": scaling, "score": score, **found})
                     curve[score] = _roc(own, other)
-                    if scaling == "alike":
-                        comparison.add(method, m, score, 1 - _rank(own, other), _rank(other, own))
+                    if scaling == "alike" or score == "entropy":
+                        name = score if scaling == "alike" else "entropy_unscaled"
+                        comparisons[scaling].add(method, m, name, 1 - _rank(own, other), _rank(other, own))
                 curves.append(pd.DataFrame(which | curve))
             shares = {
                 name: (pooled.entropy.clamp(max=top).histc(BINS, 0, top) / len(pooled.entropy)).numpy()
@@ -43,7 +45,7 @@ def tables(scored: Scored) -> Tables:
         "detection": pd.DataFrame(rows),
         "roc": seed_means(curves, ["method", "members", "scaling", "fpr"]).round(4),
         "histograms": seed_means(histograms, ["method", "members", "entropy"]).round(4),
-        "differences": comparison.table(),
+        "differences": pd.concat(comparison.table() for comparison in comparisons.values()),
     }
 
 

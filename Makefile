@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: study test test-gpu lab notebooks
+
+study: $(VENV)/.installed  ## Run the quick profile: every notebook, with real training
+	$(BIN)/subens reproduce
+
+lab: $(VENV)/.installed
+	$(BIN)/jupyter lab notebooks
+
+test: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --nbval-lax tests notebooks
+
+test-gpu: $(VENV)/.tools
+	$(BIN)/pytest -m gpu
+
+notebooks: $(VENV)/.installed  ## Store each notebook's default outputs, for committing
+	$(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[test]"
+	touch $@

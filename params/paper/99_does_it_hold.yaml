@@ -1,0 +1,4 @@
+profile: paper
+experiments: [03_svhn]  # trained once more, with each recipe
+cuts: [SE-1]
+members: 15

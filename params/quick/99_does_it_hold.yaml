@@ -1,0 +1,4 @@
+profile: quick
+experiments: [03_svhn]  # trained once more, with each recipe
+cuts: [SE-1]
+members: 5
