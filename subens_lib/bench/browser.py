@@ -22,7 +22,8 @@ _SETTINGS = {
 _WATCH = """image => {
     window.redrawn = new Promise(done => document.addEventListener("keydown", () => {
         const began = performance.now();
-        image.addEventListener("load", () => requestAnimationFrame(() => done(performance.now() - began)), {once: true});
+        const painted = () => done(performance.now() - began);
+        image.addEventListener("load", () => requestAnimationFrame(painted), {once: true});
         setTimeout(() => done(null), 30000);
     }, {once: true, capture: true}));
 }"""

@@ -1,4 +1,4 @@
-"""`predict` against the plain ways to get the same probabilities. Time does not depend on training, so there is none."""
+"""`predict` against the plain ways to get the same probabilities. The members are untrained."""
 
 import copy
 from collections.abc import Callable, Sequence

@@ -1,6 +1,7 @@
 """The fast ways to train, against one member at a time."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +24,7 @@ HEADS, EPOCHS = 14, 30
 
 
 def cached_features(examples: int = 2048, rounds: int = 3) -> pd.DataFrame:
-    """Seconds for 14 SVHN heads and 30 epochs. A stack runs in full; other ways run one head for one epoch, times 420."""
+    """Seconds for 14 SVHN heads and 30 epochs. A stack runs in full. Other ways are scaled from one head's epoch."""
     x, y = _noise(examples)
     rows = []
     for cut in (1, 2):
@@ -32,7 +33,7 @@ def cached_features(examples: int = 2048, rounds: int = 3) -> pd.DataFrame:
         group, repeats = [Trainee(heads.fresh(head, i, None), i, i, "a head") for i in range(1, 1 + HEADS)], 1
         if not trainer.stacks:
             trainer.recipe, group, repeats = replace(trainer.recipe, epochs=1), group[:1], HEADS * EPOCHS
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "plain": partial(_plain_epoch, trunk.eval(), copy.deepcopy(head), x, y),
             "features": partial(trainer.trunk.over, x),
             "heads": partial(trainer.train, group, cross_entropy),
@@ -93,7 +94,7 @@ def cuda_graphs(device: str = "cuda", members: int = 15, steps: int = 1000) -> p
         recipe = Recipe(1, size, name="paper", flip=bool(shift), shift=shift)
         runs = [graphs.Run(build().to(where), i, f"member {i + 1}") for i in range(members)]
         fast = TensorBatches(x, y, replace(recipe, precision="bfloat16" if where.type == "cuda" else "float32"))
-        calls = {
+        calls: dict[str, Callable[[], object]] = {
             "plain": partial(train, runs[0].model, TensorBatches(x, y, recipe), recipe, cross_entropy, 0, ["one"]),
             "graphs": partial(graphs.train_together, runs, fast, cross_entropy),
         }

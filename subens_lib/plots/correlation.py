@@ -38,23 +38,21 @@ def pairs(view: View) -> Scene:
     table = view.table("pairs").query("first != second")
     most, deepest = int(table["first"].max()), view.cuts[-1]
     scene = Scene(view.caption, 2, height=3.6, note="Right: the deepest cut.")
-    colours = ScalarMappable(
-        Normalize(*table["correlation"].agg(["min", "max"])), sns.color_palette("mako", as_cmap=True)
-    )
+    shades, span = sns.color_palette("mako", as_cmap=True), Normalize(*table["correlation"].agg(["min", "max"]))
     for axes in scene.axes:
         axes.set(xlim=(0.5, most + 0.5), ylim=(most + 0.5, 0.5), xlabel="member", ylabel="member", aspect="equal")
         axes.grid(False)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
     with style.theme():
-        scene.figure.colorbar(colours, ax=scene.axes, label="correlation")
+        scene.figure.colorbar(ScalarMappable(span, shades), ax=scene.axes, label="correlation")
 
     def draw(cut: str, m: int) -> str:
         means = []
         for axes, method in zip(scene.axes, (cut, deepest), strict=True):
             rows = table[(table["method"] == method) & (table["first"] <= m) & (table["second"] <= m)]
             grid = rows.pivot(index="first", columns="second", values="correlation")
-            axes.pcolormesh(grid.columns, grid.index, grid, cmap=colours.cmap, norm=colours.norm, shading="nearest")
+            axes.pcolormesh(grid.columns, grid.index, grid, cmap=shades, norm=span, shading="nearest")
             means.append(f"{method}, mean {rows['correlation'].mean():.3f}")
         return f"M = {m}. Left: {means[0]}. Right: {means[1]}. Darker pairs are less alike."
 

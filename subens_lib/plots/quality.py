@@ -45,7 +45,7 @@ def gains(view: View, against: str = "M = 1") -> Scene:
         for row in table[table["members"] == m].itertuples():
             axes, y = scene.axes[names.index(row.score)], methods.index(row.method)
             width = 4 if row.method == cut else 1.2
-            look = {"color": style.colour(row.method), "linewidth": width, "markersize": 4 + 1.5 * width}
+            look = style.line(row.method) | {"linestyle": "-", "linewidth": width, "markersize": 4 + 1.5 * width}
             axes.plot([row.low, row.difference, row.high], [y] * 3, marker="o", markevery=[1], **look)
         own = style.at(table, cut, m).query("score == 'error_pct'")
         if own.empty:
