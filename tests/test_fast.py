@@ -89,8 +89,9 @@ def test_prediction_notices_changes(net, change):
 )
 def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limit, route):
     monkeypatch.setattr(head_training, "FEATURE_BYTES", limit)
-    x, y, recipe = digits[0][:96], digits[1][:96], Recipe(2, 32, name="paper")
-    trunk, head = cutting.split(net, cut, x)
+    # A bias before batch norm can have a gradient of zero, whose float32 rounding Adam would turn into full steps.
+    x, y, recipe = digits[0][:96].double(), digits[1][:96], Recipe(2, 32, name="paper")
+    trunk, head = cutting.split(net.double(), cut, x)
     trainer = HeadTrainer(trunk, head, x, y, recipe, CPU)
     assert (trainer.caches, trainer.stacks) == route
     group = [Trainee(heads.fresh(head, i, None), i, i, "a head") for i in (1, 2)]
@@ -99,7 +100,7 @@ def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limi
         plain = heads.fresh(head, trainee.seed, None)
         train(plain, TensorBatches(x, y, recipe, Frozen(trunk, x, CPU)), recipe, cross_entropy, trainee.seed, ["plain"])
         features = trunk.eval()(x)
-        torch.testing.assert_close(trainee.head.eval()(features), plain(features), atol=2e-3, rtol=0)
+        torch.testing.assert_close(trainee.head.eval()(features), plain(features), atol=1e-5, rtol=0)
         assert not torch.allclose(heads.fresh(head, trainee.seed, None).eval()(features), plain(features), atol=0.05)
 
 

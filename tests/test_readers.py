@@ -59,6 +59,12 @@ def test_a_bad_csv_names_the_cause(text, cause):
         read(text)
 
 
+def test_labels_that_look_alike_stay_apart_with_a_warning(caplog):
+    assert read("a,b\n1,cat\n2,dog\n").classes == ["cat", "dog"] and not caplog.text
+    assert read("a,b\n1,cat\n2,dog\n3,Cat\n").classes == ["Cat", "cat", "dog"]
+    assert "['Cat', 'cat'] look alike" in caplog.text
+
+
 def test_the_task_follows_the_target_unless_it_is_given():
     text = "a,b,c\n1,0.5,10\n2,0.7,9\n"
     assert read(text).classes == ["9", "10"]

@@ -1,9 +1,12 @@
 """A CSV file as rows of numbers and a target."""
 
 import csv
+import io
+import logging
 import os
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,8 @@ import torch
 from torch import Tensor
 
 from .. import checks
+
+log = logging.getLogger("subens")
 
 MOST_NUMBERED_CLASSES = 20
 _TITLE = "If a title stands above the header, pass skiprows=1, or as many lines as it has"
@@ -64,15 +69,22 @@ def read_csv(
         return Table(torch.tensor(x).float(), torch.tensor(_numbers(labels, decimal, path)), list(cells), None)
     order = pd.DataFrame({"number": pd.to_numeric(labels, errors="coerce"), "text": labels})
     classes = order.sort_values(["number", "text"])["text"].unique().tolist()
+    names = pd.Series(classes)
+    alike = names[names.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
+    if len(alike):
+        log.warning("%s: the labels %s look alike, but count as different classes.", path, alike.head(6).tolist())
     return Table(torch.tensor(x).float(), torch.tensor(pd.Index(classes).get_indexer(labels)), list(cells), classes)
 
 
 def _cells(path: str | os.PathLike[str], options: dict[str, Any]) -> pd.DataFrame:
     """Every cell as text, so that a label such as "NA" or "007" stays what it is."""
-    settings = {"sep": None, "engine": "python", "encoding": "utf-8-sig", "index_col": False} | options
+    settings = {"sep": None, "engine": "python", "index_col": False} | options
     try:
+        text = Path(path).expanduser().read_text(settings.pop("encoding", "utf-8-sig"))
+        # pandas takes the separator from the first line, so that line must not be blank.
+        lines = io.StringIO(text if "skiprows" in options else text.lstrip("\n"))
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            cells = pd.read_csv(path, dtype=str, keep_default_na=False, **settings)
+            cells = pd.read_csv(lines, dtype=str, keep_default_na=False, **settings)
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text: save it as CSV UTF-8, or pass encoding=, such as 'cp1252'"
@@ -110,7 +122,7 @@ def _numbers(column: pd.Series, decimal: str, path: object) -> np.ndarray:
     if "," in text[bad].iloc[0] and any(map(str.isdigit, cell)):
         hint = f"For decimal {'points' if decimal == ',' else 'commas'}, pass decimal={'.,'[decimal == '.']!r}"
     else:
-        hint = f"{_TITLE}. To leave a column out, pass usecols=[the others]"
+        hint = f"If it is the column to predict, pass target=; to leave it out, usecols=[the others]. {_TITLE}"
     raise ValueError(f"{_where(column, bad, path)} holds {cell[:40]!r}, which is not a finite number. {hint}")
 
 
