@@ -1,7 +1,9 @@
 """Run notebooks with their defaults and save them for committing: pictures, but no widget state or timestamps."""
 
+import os
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nbformat
 from nbclient import NotebookClient
@@ -28,6 +30,8 @@ def _is_progress_bar(output: nbformat.NotebookNode) -> bool:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        refresh(Path(name))
-        print(f"Refreshed {name}")
+    with TemporaryDirectory() as empty:
+        os.environ["SUBENS_DATA"] = empty  # so that no image of a data set gets into a committed notebook
+        for name in sys.argv[1:]:
+            refresh(Path(name))
+            print(f"Refreshed {name}")

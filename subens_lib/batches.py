@@ -53,9 +53,13 @@ class TensorBatches:
 
 def augment(images: Tensor, flips: Tensor, shifts: Tensor) -> Tensor:
     """Mirror the images (N, C, H, W) where `flips` is 1, and move them by `shifts` (N, 2), filling with edge pixels."""
-    n, _, height, width = images.shape
+    height, width = images.shape[2:]
     rows = (torch.arange(height, device=images.device) + shifts[:, :1]).clamp(0, height - 1)
     columns = (torch.arange(width, device=images.device) + shifts[:, 1:]).clamp(0, width - 1)
-    columns = torch.where(flips[:, None] == 1, width - 1 - columns, columns)
-    each = torch.arange(n, device=images.device)[:, None, None]
+    return rearranged(images, rows, torch.where(flips[:, None] == 1, width - 1 - columns, columns))
+
+
+def rearranged(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Each image made of its own `rows` (N, H) and `columns` (N, W)."""
+    each = torch.arange(len(images), device=images.device)[:, None, None]
     return images.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

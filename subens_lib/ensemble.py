@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from . import checks, cutting, files, flops, heads, inputs, predictions, streams
+from .calibration import Calibration
 from .fast.head_training import Trainee
 from .fast.prediction import Predictor
 from .fitting import Fitting
@@ -79,6 +81,7 @@ class SubEnsemble(nn.Module):
         if task == "regression":
             self.register_buffer("units", torch.tensor([[0.0, 1.0]] * members).to(next(head.parameters())))
         self._predictor: Predictor | None = None
+        self._calibration: Calibration | None = None
         self.eval()
 
     @classmethod
@@ -105,7 +108,7 @@ class SubEnsemble(nn.Module):
 
     @property
     def flops(self) -> int:
-        """Per example: the trunk once, and every head."""
+        """Per example: the trunk once, and every head. With early exit, that is the worst case."""
         return self._trunk_flops + self.members * self._head_flops
 
     def train(self, mode: bool = True) -> Self:
@@ -125,56 +128,78 @@ class SubEnsemble(nn.Module):
         *,
         recipe: Recipe | None = None,
         pretrained: bool = False,
+        joint: bool = False,
+        repel: bool = False,
         device: str | torch.device | None = None,
     ) -> Self:
         """Train on arrays `x` and `y`, or on a `Dataset` or `DataLoader` of pairs. If it fails, nothing has changed.
 
         The trunk and member 1 train first, as one network, unless `pretrained` keeps them. The other heads then start
-        afresh on the frozen trunk.
+        afresh on the frozen trunk. With `repel`, they also learn to disagree on scrambled images. With `joint`, the
+        trunk and all the heads train in one phase.
         """
         if not isinstance(recipe, Recipe | None):
             raise TypeError(f"recipe must be a Recipe, such as Recipe(epochs=5), not {recipe!r}")
+        if joint and (pretrained or repel):
+            raise ValueError("joint trains the trunk and every head at once, so it cannot go with pretrained or repel")
+        if repel and (self.task == "regression" or self._example.ndim != 4):
+            raise ValueError("repel needs a classifier of images, (N, C, H, W)")
         data = Fitting(x, y, self._checked_pair, self.task == "regression", recipe or Recipe(), pick_device(device))
         trunk, first = copy.deepcopy(self.trunk), copy.deepcopy(self.heads[0])
         trained = [first, *self._fresh_heads(first, self.members)]
         trainees = [Trainee(head, i, self._seed(i), f"member {i + 1}") for i, head in enumerate(trained)]
-        if not pretrained:
-            data.whole(trunk, first, self._seed(0))
-        data.heads(trunk, trainees if pretrained and self._new_layer else trainees[1:])
+        if joint:
+            data.jointly(trunk, trained, self._seed(0))
+        else:
+            if not pretrained:
+                data.whole(trunk, first, self._seed(0))
+            elif self._new_layer:
+                data.heads(trunk, trainees[:1])
+            data.heads(trunk, trainees[1:], repel)
         if not all(p.isfinite().all() for part in (trunk, *trained) for p in part.parameters()):
             raise FloatingPointError(f"the weights became NaN or infinite, with {data.recipe}. Try a lower lr")
         for own, new in zip((self.trunk, *self.heads), (trunk, *trained), strict=True):
             own.load_state_dict(new.state_dict())
         if self.task == "regression":
             self.units[int(pretrained and not self._new_layer) :] = torch.tensor(data.units)
-        self._new_layer = False
+        self._new_layer, self._calibration = False, None
         return self.eval()
+
+    def calibrate(self, x: Any, y: Any = None, *, onward: float = 1.0) -> Self:
+        """Fit a temperature on validation data, which `predict` applies after pooling until the next `fit`.
+
+        With `onward` below 1, only that share of such inputs, those on which member 1 is least sure, run the other
+        heads. Each exit then has its own temperature, and a prediction says which inputs `exited`.
+        """
+        if self.task == "regression":
+            raise ValueError("calibrate is for classification")
+        if checks.positive("onward", onward) > 1:
+            raise ValueError(f"onward is a share of the inputs, above 0 and up to 1, not {onward}")
+        loader = [(x, y)] if y is not None else streams.as_loader(x, 64, shuffle=False)
+        pairs = [(torch.cat([*self._outputs_of([a])], 1), b) for a, b in streams.pairs(loader, self._checked_pair)]
+        if not pairs:
+            raise ValueError("x is empty")
+        logits, labels = zip(*pairs, strict=True)
+        self._calibration = Calibration.fit(torch.cat(logits, 1).cpu().double(), torch.cat(labels).cpu(), onward)
+        return self
 
     def predict(self, x: Any) -> Any:
         """The pooled prediction and its uncertainty, in eval mode, for an array, a `Dataset` or a `DataLoader`.
 
         It has `probs`, `entropy` and `mutual_information`; in regression, `mean`, `variance` and `epistemic_variance`.
         """
-        if self._predictor is None or not self._predictor.is_current():
-            self._predictor = Predictor(self, self.trunk, list(self.heads), self._each_member, self._example)
-        parts, row = [], 0
-        with torch.no_grad():
-            for batch in self._batches(x):
-                for chunk in batch.split(self._predictor.chunk) if len(batch) else []:
-                    inputs.check_finite(chunk, "x", row)
-                    pooled = self._pool(self._predictor(as_input(chunk.to(self._example.device))))
-                    parts.append([value.to(batch.device) for value in vars(pooled).values()])
-                    row += len(chunk)
-        if not parts:
-            raise ValueError("x is empty")
-        return type(pooled)(*map(torch.cat, zip(*parts, strict=True)))
+        early = self._calibration if self._calibration and self._calibration.threshold is not None else None
+        parts = [self._pool(outputs) for outputs in self._outputs_of(self._batches(x), early)]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return type(parts[0])(*map(torch.cat, columns))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights and settings as safetensors. The file holds no code and none of the data."""
         settings = {"members": self.members, "task": self.task, "seed": self.seed, "num_classes": self.num_classes}
         example = {"shape": list(self._example.shape), "type": str(self._example.dtype).removeprefix("torch.")}
         about = {"cut": self.cut, "settings": settings, "example": example, "new_layer": self._new_layer}
-        files.save(Path(path), self.state_dict(), about)
+        calibration = self._calibration and asdict(self._calibration)
+        files.save(Path(path), self.state_dict(), about | {"calibration": calibration})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], net: nn.Module | tuple[nn.Module, nn.Module]) -> Self:
@@ -193,6 +218,7 @@ class SubEnsemble(nn.Module):
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"{path} was saved from another architecture: {str(error)[:500]}") from error
         ensemble._new_layer = about["new_layer"]
+        ensemble._calibration = Calibration(**about["calibration"]) if about.get("calibration") else None
         return ensemble
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -209,8 +235,24 @@ class SubEnsemble(nn.Module):
         # A head may begin with an in-place layer, so each gets its own copy.
         return torch.stack([head(features.clone()) for head in self.heads])
 
+    @torch.no_grad()
+    def _outputs_of(self, batches: Iterable[Tensor], early: Calibration | None = None) -> Iterator[Tensor]:
+        """The members' outputs by the fast path, a chunk at a time, on the device that the inputs are on."""
+        if self._predictor is None or not self._predictor.is_current():
+            self._predictor = Predictor(self, self.trunk, list(self.heads), self._each_member, self._example)
+        row, goes_on = 0, early.goes_on if early else None
+        for batch in batches:
+            for chunk in batch.split(self._predictor.chunk) if len(batch) else []:
+                inputs.check_finite(chunk, "x", row)
+                yield self._predictor(as_input(chunk.to(self._example.device)), goes_on).to(batch.device)
+                row += len(chunk)
+        if not row:
+            raise ValueError("x is empty")
+
     def _pool(self, outputs: Tensor) -> predictions.Classified | predictions.Regressed:
-        return predictions.regress(outputs, self.units) if self.task == "regression" else predictions.classify(outputs)
+        if self.task == "regression":
+            return predictions.regress(outputs, self.units.to(outputs.device))
+        return self._calibration.apply(outputs) if self._calibration else predictions.classify(outputs)
 
     def _seed(self, index: int) -> int:
         return derive_seed(self.seed, self.cut if index else "DE", index)

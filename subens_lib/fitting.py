@@ -1,4 +1,4 @@
-"""The paper's two phases on a user's data: one whole network, then the other heads on its frozen trunk."""
+"""Training on a user's data: a whole network, heads on a frozen trunk, or a trunk and all its heads at once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import streams
+from . import joint, repulsion, streams
 from .batches import Batches, TensorBatches
 from .fast.head_training import HeadTrainer, Trainee
 from .recipe import Recipe
 from .runtime import Frozen, seeded
-from .training import LOSSES, train
+from .training import LOSSES, Loss, train
 
 
 class Fitting:
@@ -44,19 +44,27 @@ class Fitting:
         self.x, self.y = x, self._scaled(y)
 
     def whole(self, trunk: nn.Module, head: nn.Module, seed: int) -> None:
-        batches: Batches = self.stream or TensorBatches(self.x.to(self.device), self.y.to(self.device), self.recipe)
-        net = nn.Sequential(trunk, head).to(self.device).requires_grad_(True)
-        train(net, batches, self.recipe, self.loss, seed, ["member 1"])
+        self._train(nn.Sequential(trunk, head), self.loss, seed, "member 1")
 
-    def heads(self, trunk: nn.Module, trainees: Sequence[Trainee]) -> None:
+    def jointly(self, trunk: nn.Module, heads: Sequence[nn.Module], seed: int) -> None:
+        self._train(joint.Joint(trunk, heads), joint.mean_over_heads(self.loss), seed, "the joint ensemble")
+
+    def heads(self, trunk: nn.Module, trainees: Sequence[Trainee], repel: bool = False) -> None:
         if self.stream is not None:
             batches = replace(self.stream, trunk=Frozen(trunk, self.x[:2], self.device))
+            if repel:
+                batches = replace(batches, check=lambda *batch: repulsion.with_scrambled(*self._prepare(*batch)))
             for trainee in trainees:
-                train(trainee.head.to(self.device), batches, self.recipe, self.loss, trainee.seed, [trainee.name])
+                loss = repulsion.own_class(self.loss, [trainee.index]) if repel else self.loss
+                train(trainee.head.to(self.device), batches, self.recipe, loss, trainee.seed, [trainee.name])
         elif trainees:
-            trainer = HeadTrainer(trunk, trainees[0].head, self.x, self.y, self.recipe, self.device)
+            trainer = HeadTrainer(trunk, trainees[0].head, self.x, self.y, self.recipe, self.device, repel=repel)
             for _, group in groupby(trainees, lambda trainee: trainer.group(trainee.index)):
                 trainer.train(list(group), self.loss)
+
+    def _train(self, net: nn.Module, loss: Loss, seed: int, name: str) -> None:
+        batches: Batches = self.stream or TensorBatches(self.x.to(self.device), self.y.to(self.device), self.recipe)
+        train(net.to(self.device).requires_grad_(True), batches, self.recipe, loss, seed, [name])
 
     def _prepare(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
         x, y = self._check(x, y, row)

@@ -21,6 +21,7 @@ __all__ = [
     "aupr",
     "auroc",
     "brier",
+    "conformal_threshold",
     "coverage",
     "ece",
     "entropy",
@@ -134,6 +135,16 @@ def fit_temperature(probs: Any, labels: Any) -> float:
     return best if nll(apply_temperature(p, best), y) < nll(p, y) else 1.0
 
 
+def conformal_threshold(probs: Any, labels: Any, level: float = 0.95) -> float:
+    """Split conformal prediction: from validation data, the t for which the sets `probs >= t` hold the label.
+
+    They do so with probability `level` or more, for inputs that are exchangeable with the validation data.
+    """
+    p, y = _labelled(probs, labels)
+    misses = math.floor((len(p) + 1) * (1 - _level(level)) + 1e-9)
+    return float(p.gather(1, y[:, None])[:, 0].kthvalue(min(misses, len(p))).values) if misses else 0.0
+
+
 def auroc(id_scores: Any, ood_scores: Any) -> float:
     """The chance that an OOD example scores above an ID one. Ties count half."""
     from sklearn.metrics import roc_auc_score
@@ -181,10 +192,15 @@ def gaussian_nll(mean: Any, variance: Any, targets: Any) -> float:
 
 def coverage(mean: Any, variance: Any, targets: Any, level: float = 0.95) -> float:
     """The share of targets inside the central interval that should hold `level` of them."""
+    deviations = torch.special.ndtri(torch.tensor(0.5 + _level(level) / 2))
+    m, v, y = _gaussian(mean, variance, targets)
+    return float(((y - m).abs() <= deviations * v.sqrt()).double().mean())
+
+
+def _level(level: float) -> float:
     if checks.positive("level", level) >= 1:
         raise ValueError(f"level must be between 0 and 1, not {level}")
-    m, v, y = _gaussian(mean, variance, targets)
-    return float(((y - m).abs() <= torch.special.ndtri(torch.tensor(0.5 + level / 2)) * v.sqrt()).double().mean())
+    return float(level)
 
 
 def _floats(values: Any, name: str, axes: str) -> Tensor:

@@ -1,6 +1,7 @@
 """The study's networks: plain modules made of named blocks in sequence.
 
-Image networks map (N, C, H, W) in [0, 1] to logits. SE-k puts the last k blocks in the head.
+Image networks map (N, C, H, W) in [0, 1] to logits. SE-k puts the last k blocks in the head, and `width` multiplies the
+channels of every convolution.
 """
 
 from collections import OrderedDict
@@ -10,56 +11,62 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from . import checks
+
 __all__ = ["digits_cnn", "mlp", "mnist_cnn", "resnet20", "svhn_vgg", "toy_mlp"]
 
 
-def mnist_cnn(num_classes: int = 10) -> nn.Module:
+def mnist_cnn(num_classes: int = 10, *, width: float = 1) -> nn.Module:
     """The paper's MNIST network, for 1 x 28 x 28 images."""
+    a, b = _scaled(width, 32, 64)
     return _network(
         _glorot,
-        conv1=nn.Sequential(*_conv(1, 32, padding=0)),
-        conv2=nn.Sequential(*_conv(32, 64, padding=0)),
+        conv1=nn.Sequential(*_conv(1, a, padding=0)),
+        conv2=nn.Sequential(*_conv(a, b, padding=0)),
         classifier=nn.Sequential(
-            nn.MaxPool2d(2), nn.Flatten(), nn.Linear(64 * 12 * 12, 128), nn.ReLU(), nn.Linear(128, num_classes)
+            nn.MaxPool2d(2), nn.Flatten(), nn.Linear(b * 12 * 12, 128), nn.ReLU(), nn.Linear(128, num_classes)
         ),
     )
 
 
-def svhn_vgg(num_classes: int = 10) -> nn.Module:
+def svhn_vgg(num_classes: int = 10, *, width: float = 1) -> nn.Module:
     """The paper's SVHN network, for 3 x 32 x 32 images."""
+    a, b, c = _scaled(width, 32, 64, 128)
     return _network(
         _glorot,
-        vgg1=nn.Sequential(*_vgg(3, 32)),
-        vgg2=nn.Sequential(*_vgg(32, 64)),
-        vgg3=nn.Sequential(*_vgg(64, 128)),
-        vgg4=nn.Sequential(*_conv(128, 128), *_vgg(128, 128)),
+        vgg1=nn.Sequential(*_vgg(3, a)),
+        vgg2=nn.Sequential(*_vgg(a, b)),
+        vgg3=nn.Sequential(*_vgg(b, c)),
+        vgg4=nn.Sequential(*_conv(c, c), *_vgg(c, c)),
         classifier=nn.Sequential(
-            nn.Flatten(), nn.Linear(512, 128), nn.ReLU(), nn.BatchNorm1d(128), nn.Linear(128, num_classes)
+            nn.Flatten(), nn.Linear(4 * c, 128), nn.ReLU(), nn.BatchNorm1d(128), nn.Linear(128, num_classes)
         ),
     )
 
 
-def resnet20(num_classes: int = 10) -> nn.Module:
+def resnet20(num_classes: int = 10, *, width: float = 1) -> nn.Module:
     """The paper's CIFAR-10 network, for 3 x 32 x 32 images."""
+    a, b, c = _scaled(width, 16, 32, 64)
     return _network(
         _he,
-        stem=nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU()),
-        stack1=nn.Sequential(*_residual_stack(16, 16, stride=1)),
-        stack2=nn.Sequential(*_residual_stack(16, 32, stride=2)),
+        stem=nn.Sequential(nn.Conv2d(3, a, 3, padding=1), nn.BatchNorm2d(a), nn.ReLU()),
+        stack1=nn.Sequential(*_residual_stack(a, a, stride=1)),
+        stack2=nn.Sequential(*_residual_stack(a, b, stride=2)),
         stack3=nn.Sequential(
-            *_residual_stack(32, 64, stride=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, num_classes)
+            *_residual_stack(b, c, stride=2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(c, num_classes)
         ),
     )
 
 
-def digits_cnn(num_classes: int = 10, channels: int = 1) -> nn.Module:
+def digits_cnn(num_classes: int = 10, channels: int = 1, *, width: float = 1) -> nn.Module:
     """Five small blocks, made for scikit-learn's 8 x 8 digits. It takes images of any size from 4 x 4."""
+    a, b, c = _scaled(width, 8, 16, 32)
     return _network(
         _glorot,
-        conv1=nn.Sequential(*_conv(channels, 8)),
-        conv2=nn.Sequential(*_conv(8, 16), nn.MaxPool2d(2)),
-        conv3=nn.Sequential(*_conv(16, 32), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(2)),
-        dense=nn.Sequential(nn.Flatten(), nn.Linear(128, 32), nn.ReLU(), nn.BatchNorm1d(32)),
+        conv1=nn.Sequential(*_conv(channels, a)),
+        conv2=nn.Sequential(*_conv(a, b), nn.MaxPool2d(2)),
+        conv3=nn.Sequential(*_conv(b, c), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(2)),
+        dense=nn.Sequential(nn.Flatten(), nn.Linear(4 * c, 32), nn.ReLU(), nn.BatchNorm1d(32)),
         output=nn.Linear(32, num_classes),
     )
 
@@ -107,6 +114,10 @@ class _Residual(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.relu(self.body(x) + self.shortcut(x))
+
+
+def _scaled(width: float, *channels: int) -> list[int]:
+    return [max(1, round(checks.positive("width", width) * count)) for count in channels]
 
 
 def _residual_stack(inputs: int, outputs: int, stride: int) -> list[nn.Module]:

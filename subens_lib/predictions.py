@@ -19,6 +19,12 @@ class Classified:
 
 
 @dataclass(frozen=True)
+class Cascaded(Classified):
+    exited: Tensor
+    """(N,): whether the input stopped after member 1."""
+
+
+@dataclass(frozen=True)
 class Regressed:
     mean: Tensor
     variance: Tensor

@@ -19,6 +19,12 @@ PANELS = {
     "07_correlation": {plots.similarity: {}, plots.pairs: {}},
     "08_dropout_tuning": {plots.tuning: {"split": ["validation", "test"]}},
     "09_cost": {plots.budget: {"choose_by": ["nll", "error_pct"]}, plots.latency: {}},
+    "11_better": {plots.front: {"training": ["plain", "joint", "repel"]}, plots.exit_cost: {}},
+    "12_trust": {
+        plots.closeness: {},
+        plots.shift: {"kind": ["noise", "blur", "rotation"]},
+        plots.conformal: {"kind": ["noise", "rotation"], "level": ["99%", "95%"]},
+    },
     "99_does_it_hold": {plots.quality: {}},
 }
 
@@ -59,7 +65,7 @@ def test_an_error_behind_a_slider_shows_in_the_panel():
 def test_one_parameter_changes_its_profiles_file():
     view = Study("02_mnist", {"profile": "quick", "members": 2, "epochs": 1}).views[0]
     assert (view.about["dataset"], view.about["members"], len(view.cuts)) == ("digits", 2, 5)
-    with pytest.raises(ValueError, match="laptop, paper, quick"):
+    with pytest.raises(ValueError, match="laptop, modern, paper, quick"):
         Study("02_mnist", {"profile": "huge"})
     with pytest.raises(ValueError, match="made with another members"):
         Study("02_mnist", {"results": str(view.results.folder), "members": 3})

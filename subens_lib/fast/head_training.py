@@ -13,9 +13,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .. import repulsion
 from ..batches import TensorBatches
 from ..recipe import Recipe
-from ..runtime import Frozen
+from ..runtime import Frozen, seeded
 from ..tracing import chain
 from ..training import Checkpoint, Loss, train
 from . import graphs, stacks
@@ -47,14 +48,15 @@ class HeadTrainer:
         recipe: Recipe,
         device: torch.device,
         cuda_graphs: bool = False,
+        repel: bool = False,
     ) -> None:
-        self.x, self.y, self.recipe, self.device = x, y, recipe, device
+        self.x, self.y, self.recipe, self.device, self.repel = x, y, recipe, device, repel
         layers = chain(head) or []
         # Pooling and flattening at the start of a head are the same for every member, so they join the trunk.
         self.skip = next((i for i, layer in enumerate(layers) if not stacks.per_channel(layer)), 0)
         self.trunk = Frozen(nn.Sequential(trunk, *layers[: self.skip]), x[:2], device)
         feature = self.trunk(x[:2].clone())
-        fits = feature[0].nbytes * len(x) <= FEATURE_BYTES
+        fits = feature[0].nbytes * len(x) * (1 + repel * repulsion.SHARE) <= FEATURE_BYTES
         self.empty = not self.skip and isinstance(trunk, nn.Sequential) and not len(trunk)
         self.caches = fits and not recipe.augments and not self.empty
         self.stacks = (
@@ -65,14 +67,15 @@ class HeadTrainer:
             and len(set(layers)) == len(layers)
             and sum(p.numel() for p in head.parameters()) <= STACK_PARAMETERS
         )
-        self.graphs = cuda_graphs and not self.stacks
+        self.graphs = cuda_graphs and not self.stacks and not repel
 
     @cached_property
     def batches(self) -> TensorBatches:
-        y = self.y.to(self.device)
+        with seeded(0):
+            x, y = repulsion.with_scrambled(self.x, self.y) if self.repel else (self.x, self.y)
         if self.caches:
-            return TensorBatches(self.trunk.over(self.x), y, self.recipe)
-        return TensorBatches(self.x.to(self.device), y, self.recipe, None if self.empty else self.trunk)
+            return TensorBatches(self.trunk.over(x), y.to(self.device), self.recipe)
+        return TensorBatches(x.to(self.device), y.to(self.device), self.recipe, None if self.empty else self.trunk)
 
     def group(self, index: int) -> int:
         """Members of one group train together. Member 1 (index 0) is never part of a stack."""
@@ -100,8 +103,12 @@ class HeadTrainer:
             for trainee, checkpoint in zip(group, saved, strict=True)
         ]
         if not (self.graphs and graphs.train_together(runs, self.batches, loss)):
-            for run in runs:
-                train(run.model, self.batches, self.recipe, loss, run.seed, [run.name], run.checkpoint)
+            for run, trainee in zip(runs, group, strict=True):
+                own = self._own_loss(loss, [trainee])
+                train(run.model, self.batches, self.recipe, own, run.seed, [run.name], run.checkpoint)
+
+    def _own_loss(self, loss: Loss, trainees: Sequence[Trainee]) -> Loss:
+        return repulsion.own_class(loss, [trainee.index for trainee in trainees]) if self.repel else loss
 
     def _train_stack(self, group: Sequence[Trainee], loss: Loss, checkpoint: Checkpoint | None) -> None:
         first = group[0]
@@ -112,7 +119,8 @@ class HeadTrainer:
         columns = zip(*(chains.get(slot, padding) for slot in range(STACK_SIZE)), strict=True)
         model = nn.Sequential(*map(stacks.stack, columns), nn.Unflatten(1, (STACK_SIZE, -1))).to(self.device)
         batches = _StackBatches(self.batches, [trainee.seed for trainee in slots])
-        train(model, batches, self.recipe, loss, first.seed, [trainee.name for trainee in slots], checkpoint)
+        names = [trainee.name for trainee in slots]
+        train(model, batches, self.recipe, self._own_loss(loss, slots), first.seed, names, checkpoint)
         for slot, layers in chains.items():
             for joined, layer in zip(model, layers, strict=False):
                 stacks.unstack(joined, layer, slot, STACK_SIZE)

@@ -46,14 +46,23 @@ class Predictor:
     def is_current(self) -> bool:
         return self._watch.unchanged()
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, goes_on: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """(M, N, outputs). The other heads may skip an input that `goes_on` rejects by member 1's outputs."""
         if not self.heads:
             with evaluating(self.owner):
                 return self.plain(x.clone())
         features = in_layout(self.trunk(in_layout(x.clone(), self.layout)), self.head_layout)
-        if (len(x) <= STACKED_UP_TO or not self.convolves) and self.stacked is not None:
-            return self.stacked(features).unflatten(1, (len(self.heads), -1)).transpose(0, 1)
-        return torch.stack([head(features.clone()) for head in self.heads])
+        if goes_on is None:
+            return self._run_heads(features, 0)
+        outputs = self.heads[0](features.clone()).repeat(len(self.heads), 1, 1)
+        if (rows := goes_on(outputs[0])).any():
+            outputs[1:, rows] = self._run_heads(in_layout(features[rows], self.head_layout), 1)
+        return outputs
+
+    def _run_heads(self, features: Tensor, start: int) -> Tensor:
+        if (len(features) <= STACKED_UP_TO or not self.convolves) and self.stacked is not None:
+            return self.stacked(features).unflatten(1, (len(self.heads), -1)).transpose(0, 1)[start:]
+        return torch.stack([head(features.clone()) for head in self.heads[start:]])
 
     @cached_property
     def stacked(self) -> nn.Module | None:

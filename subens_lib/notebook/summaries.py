@@ -66,6 +66,48 @@ def drop_probabilities(view: View) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").round(2)
 
 
+def ablation(view: View) -> pd.DataFrame:
+    """What each change does to a cut's test scores, with 95% intervals. A star marks one that excludes zero."""
+    table = view.table("ablation")
+    digits = table["score"].map({"error_pct": 2}).fillna(3).astype(int)
+    table["cell"] = [
+        f"{row.value:+.{d}f} ({row.low:+.{d}f} to {row.high:+.{d}f}){' *' if row.low > 0 or row.high < 0 else ''}"
+        for row, d in zip(table.itertuples(), digits, strict=True)
+    ]
+    table = table.sort_values("change", kind="stable")
+    return table.pivot_table("cell", ["change", "method"], "score", "first", sort=False).rename_axis(columns=None)
+
+
+def targets(view: View) -> pd.DataFrame:
+    table = view.table("targets").set_index(["target", "chosen", "score"])
+    return table[["goal", "value", "low", "high", "result"]].round(3)
+
+
+def worth(view: View) -> pd.DataFrame:
+    """At the largest M: each cut's cost and worth, both in whole networks, and what follows from the two."""
+    most = view.about["members"]
+    found = view.table("closeness").query("members == @most and method != 'DE'").set_index(["score", "method"])
+    scores = view.scores().set_index(["method", "members"])["flops"]
+    table = found.loc["equivalent", ["value", "low", "high"]].rename(columns={"value": "worth"})
+    table.insert(0, "cost", scores.xs(most, level="members") / scores.min())
+    sides = [table["low"] > table["cost"], table["high"] < table["cost"]]
+    table["against DE of that cost"] = np.select(sides, ["better", "worse"], "cannot tell")
+    return table.assign(gain_kept=found.loc["gain_kept", "value"]).round(2)
+
+
+def advice_on_cuts(view: View) -> str:
+    table = worth(view)
+    better, enough = table.index[table["against DE of that cost"] == "better"], table[table["gain_kept"] >= 0.8]
+    pays = f"{', '.join(better)} can be shown to" if len(better) else "No cut can be shown to"
+    cheapest = "No cut keeps four fifths of DE's gain: if you need that much, use DE."
+    if len(enough):
+        cheapest = (
+            f"The cheapest cut that keeps four fifths of DE's gain is {enough.index[0]}, "
+            f"for the FLOPs of {enough['cost'].iloc[0]:.1f} networks."
+        )
+    return f"{view.about['title']}, M = {view.about['members']}: {pays} beat whole networks of equal cost. {cheapest}"
+
+
 def _side_by_side(view: View, ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     keys, scores = ["method", "members"], list(theirs.columns[2:])
     sides = {"ours": ours, "paper": theirs[theirs["method"].isin(view.cuts)]}

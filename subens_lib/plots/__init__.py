@@ -1,6 +1,7 @@
 """Each plot takes one experiment's tables and gives a `Scene`: a figure, and the sliders that move it."""
 
 from .advice import advice
+from .better import exit_cost, front
 from .confidence import by_members, risk, threshold
 from .correlation import pairs, similarity
 from .cost import budget, latency
@@ -8,6 +9,7 @@ from .network import network
 from .ood import detection, scaling
 from .quality import gains, quality, reliability
 from .toy import bands, toy_nll
+from .trust import closeness, conformal, shift
 from .tuning import tuning
 
 __all__ = [
@@ -15,7 +17,11 @@ __all__ = [
     "bands",
     "budget",
     "by_members",
+    "closeness",
+    "conformal",
     "detection",
+    "exit_cost",
+    "front",
     "gains",
     "latency",
     "network",
@@ -24,6 +30,7 @@ __all__ = [
     "reliability",
     "risk",
     "scaling",
+    "shift",
     "similarity",
     "threshold",
     "toy_nll",

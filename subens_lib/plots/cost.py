@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from ..study import paper
 from ..study.results import View
@@ -36,9 +35,7 @@ def budget(view: View, choose_by: str = "nll") -> Scene:
         style.each_method(axes, table, "mflops", name, marker=".")
         for method, rows in theirs.groupby("method") if name in theirs else []:
             axes.plot(whole * rows["members"] / rows["speedup"], rows[name], **style.paper_mark(str(method)))
-        axes.set(xscale="log", xlabel="MFLOPs per example", ylabel=style.LABELS[name])
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
-        axes.xaxis.set_major_formatter("{x:g}")
+        style.against_flops(axes, name)
 
     def draw(cut: str, m: int, most: float) -> str:
         best = pareto(judged[judged["mflops"] <= most], "mflops", choose_by).iloc[-1]

@@ -1,5 +1,7 @@
 """Error, likelihood and calibration against M."""
 
+from typing import Any
+
 from ..study import paper
 from ..study.results import View
 from . import style
@@ -45,7 +47,7 @@ def gains(view: View, against: str = "M = 1") -> Scene:
         for row in table[table["members"] == m].itertuples():
             axes, y = scene.axes[names.index(row.score)], methods.index(row.method)
             width = 4 if row.method == cut else 1.2
-            look = style.line(row.method) | {"linestyle": "-", "linewidth": width, "markersize": 4 + 1.5 * width}
+            look: dict[str, Any] = {"color": style.colour(row.method), "lw": width, "markersize": 4 + 1.5 * width}
             axes.plot([row.low, row.difference, row.high], [y] * 3, marker="o", markevery=[1], **look)
         own = style.at(table, cut, m).query("score == 'error_pct'")
         if own.empty:

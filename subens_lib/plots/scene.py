@@ -1,6 +1,7 @@
 """A figure with two layers: a background that is drawn once, and a foreground that follows the sliders."""
 
 import io
+import math
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -61,11 +62,12 @@ class Scene:
     def follow(self, draw: Callable[..., str], sliders: dict[str, Slider], legend: Iterable[Artist] = ()) -> "Scene":
         self._draw, self.sliders = draw, sliders
         height, handles = self.figure.get_figheight(), list(legend)
-        bottom = (self._below + 0.3 * bool(handles)) / height
+        rows = math.ceil(len(handles) / 9)
+        bottom = (self._below + 0.12 * bool(rows) + 0.18 * rows) / height
         with style.theme():
             if handles:
-                where = (0.5, self._below / height)
-                self.figure.legend(handles=handles, loc="lower center", bbox_to_anchor=where, ncols=len(handles))
+                where, columns = (0.5, self._below / height), math.ceil(len(handles) / rows)
+                self.figure.legend(handles=handles, loc="lower center", bbox_to_anchor=where, ncols=columns)
             for axes in self.axes:
                 axes.title.set_fontsize(9.5)
             ConstrainedLayoutEngine(rect=(0, bottom, 1, 1 - bottom - self._above / height)).execute(self.figure)

@@ -10,6 +10,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullFormatter
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {
@@ -27,6 +28,7 @@ LABELS = {
     "nll": "NLL",
     "nll_one_vs_rest": "one-vs-rest NLL (the paper's)",
     "ece": "ECE",
+    "auroc": "AUROC",
     "entropy": "entropy",
     "max_probability": "maximum probability",
     "mutual_information": "mutual information",
@@ -87,6 +89,12 @@ def against_members(axes: Axes, table: pd.DataFrame, y: str, paper: pd.DataFrame
     axes.set(xscale="log", xlabel="M", ylabel=LABELS.get(y, y))
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
+
+
+def against_flops(axes: Axes, y: str) -> None:
+    axes.set(xscale="log", xlabel="MFLOPs per example", ylabel=LABELS[y])
+    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
+    axes.xaxis.set_major_formatter("{x:g}")
 
 
 def highlight(axes: Axes, table: pd.DataFrame, x: str, y: str, cut: str, m: int) -> None:

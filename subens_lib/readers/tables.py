@@ -78,7 +78,7 @@ def read_csv(
 
 def _cells(path: str | os.PathLike[str], options: dict[str, Any]) -> pd.DataFrame:
     """Every cell as text, so that a label such as "NA" or "007" stays what it is."""
-    settings = {"sep": None, "engine": "python", "index_col": False} | options
+    settings: dict[str, Any] = {"sep": None, "engine": "python", "index_col": False} | options
     try:
         text = Path(path).expanduser().read_text(settings.pop("encoding", "utf-8-sig"))
         # pandas takes the separator from the first line, so that line must not be blank.

@@ -37,6 +37,11 @@ class Config:
     dropconnect_p: float | None = None
     dropconnect_cut: str = "SE-1"
     drop_probabilities: list[float] = field(default_factory=list)
+    joint_cuts: list[str] = field(default_factory=list)
+    repel_cuts: list[str] = field(default_factory=list)
+    width: float | None = None
+    shifted: bool = False
+    """Whether members are also scored on noisy, blurred and rotated test images."""
     device: str | None = None
     cuda_graphs: bool = False
 
@@ -84,16 +89,26 @@ def from_settings(name: str, settings: Settings, folder: Path, source: str) -> E
             if other not in files:
                 raise ValueError(f"experiments names {other!r}, but {folder} has only {', '.join(files) or 'no files'}")
             config = _config(other, f"{source}, reading {files[other]}", profile, params.read(files[other]) | passed)
-            if name == "08_dropout_tuning":
-                if not given.get("drop_probabilities"):
-                    raise ValueError("drop_probabilities must list the values of p to try")
-                config = replace(config, cuts=[], hold_out=True, drop_probabilities=given["drop_probabilities"])
-            configs += _with_each_recipe(config) if name == "99_does_it_hold" else [config]
+            configs += _as_read_by(name, config, given)
         return Experiment(name, profile, given, configs)
 
 
 def parameter_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+
+
+def _as_read_by(name: str, config: Config, given: Settings) -> list[Config]:
+    """What the analysis `name` needs trained, from the configuration that it reads and its own keys."""
+    if name == "08_dropout_tuning":
+        if not given.get("drop_probabilities"):
+            raise ValueError("drop_probabilities must list the values of p to try")
+        return [replace(config, cuts=[], hold_out=True, drop_probabilities=given["drop_probabilities"])]
+    if name == "11_better":
+        own = {key: given[key] for key in ("joint_cuts", "repel_cuts", "width") if key in given}
+        return [replace(config, hold_out=True, **own)]
+    if name == "12_trust":
+        return [replace(config, hold_out=True, shifted=True, dropout_p=None, dropconnect_p=None)]
+    return _with_each_recipe(config) if name == "99_does_it_hold" else [config]
 
 
 def _with_each_recipe(config: Config) -> list[Config]:

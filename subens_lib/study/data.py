@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..runtime import as_input
-from . import datasets
+from . import datasets, shifts
 from .config import Config
 
 VALIDATION = 5000
@@ -91,6 +91,9 @@ def prepare(config: Config, with_ood: bool) -> Data:
         sets["ood"], notes["ood"] = unseen[: config.test_size], note
         few = sets["ood"][:UNSCALED]
         sets["ood_unscaled"] = Split(as_input(few.x) * 255, few.y)
+    if config.shifted:
+        few = sets["test"][: shifts.IMAGES]
+        sets |= {key: Split(x, few.y) for key, x in shifts.shifted(few.x).items()}
     return Data(name, title, classes, used, sets, notes)
 
 

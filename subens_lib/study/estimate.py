@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .. import training
+from .. import repulsion, training
 from ..fast.head_training import HeadTrainer, Trainee
 from ..runtime import Frozen
 from . import jobs
-from .plan import Member, Plan
+from .plan import WIDER, Member, Plan
 from .store import Store
 
 _STEPS = 4
@@ -62,15 +62,19 @@ class Estimator:
         first, recipe = job[0], plan.config.recipe
         cut = first.cut if first.base else "DE"
         trainer = jobs.trainer_for(plan, cut, plan.parts[cut][0])
+        trunk, head = plan.costs(first.cut)
+        samples = plan.config.members if first.random or first.kind == "joint" else 1
+        if first.kind == "wider":
+            head = plan.method_costs()[WIDER][1]
+        whole = sum(plan.costs("DE"))
+        growth = {"joint": (trunk + samples * head) / whole, "wider": head / whole, "repel": 1 + repulsion.SHARE}
         new = [m for m in job if not self.store.trained(plan, m) and self._first_time(m, "")]
         if new:
             stacked = trainer.stacks and first.index > 0
-            steps = recipe.epochs * len(plan.data.train) / recipe.batch_size
+            steps = growth.get(first.kind, 1) * recipe.epochs * len(plan.data.train) / recipe.batch_size
             own.to_train += len(new)
             own.seconds += steps * self._step_seconds(plan, cut, stacked) * (1 if stacked else len(new))
             own.size += len(new) * sum(t.nbytes for t in plan.parts[cut][1].state_dict().values())
-        trunk, head = plan.costs(first.cut)
-        samples = plan.config.members if first.random else 1
         for member in job:
             splits = (plan.data.sets[name] for name in self.store.missing_sets(plan, member))
             rows = sum(len(split) for split in splits if self._first_time(member, split.fingerprint))
@@ -79,7 +83,7 @@ class Estimator:
             own.size += rows * samples * 4 * (plan.data.classes or 2)
             # A head's share of the trunk's one pass is counted with the second member.
             work = samples * head + (trunk if member.index <= 1 else 0)
-            own.seconds += rows * self._pass_seconds(plan) * work / (trunk + head)
+            own.seconds += rows * self._pass_seconds(plan) * work / whole
 
     def _first_time(self, member: Member, fingerprint: str) -> bool:
         before = len(self._counted)

@@ -15,7 +15,7 @@ from . import jobs, params, provenance, results
 from .config import Experiment
 from .plan import Member, Plan, check_cuts
 from .store import Store
-from .tables import blocks, confidence, correlation, latency, ood, quality, tuning
+from .tables import blocks, confidence, correlation, latency, ood, quality, targets, trust, tuning
 from .tables.scored import Scored, Tables
 
 ANALYSES: dict[str, Callable[[Scored], Tables]] = {
@@ -25,10 +25,13 @@ ANALYSES: dict[str, Callable[[Scored], Tables]] = {
     "07_correlation": correlation.tables,
     "08_dropout_tuning": tuning.tables,
     "09_cost": latency.tables,
+    "11_better": targets.tables,
+    "12_trust": trust.tables,
 }
 """The tables of each analysis notebook. Any other notebook gets `quality.details`."""
-NEED_OOD = ("05_ood", "06_confidence")
-_NAME_THEIR_TEST_SET = ("metrics", "differences", "detection", "correlation")
+NEED_OOD = ("05_ood", "06_confidence", "11_better")
+COMPARE_MEMBERS = ("07_correlation", "11_better", "12_trust")
+_NAME_THEIR_TEST_SET = ("metrics", "differences", "detection", "correlation", "ablation", "targets", "closeness")
 
 Worker = Callable[[Plan, Store, Sequence[Member]], None]
 
@@ -38,8 +41,10 @@ def plans(experiment: Experiment) -> list[Plan]:
         check_cuts(config)
     found = [Plan(config, experiment.name in NEED_OOD) for config in experiment.configs]
     for plan in found:
-        if experiment.name == "07_correlation" and (plan.config.members < 2 or plan.data.classes is None):
-            raise ValueError(f"{plan.config.source}: members must be 2 or more, in classification, to correlate them")
+        if experiment.name in COMPARE_MEMBERS and (plan.config.members < 2 or plan.data.classes is None):
+            raise ValueError(f"{plan.config.source}: {experiment.name} needs classification, and members of 2 or more")
+        if experiment.name == "12_trust" and "DE" not in plan.cuts:
+            raise ValueError(f"{plan.config.source}: cuts must include DE, with which 12_trust compares the others")
     return found
 
 
@@ -54,7 +59,9 @@ def run(experiment: Experiment, planned: list[Plan], store: Store, out: Path, wo
                 work(plan, store, members)
         scored = Scored(plan, store)
         own = ANALYSES.get(experiment.name, quality.details)(scored)
-        for name, table in {"metrics": quality.scores(scored), **blocks.tables(scored), **own}.items():
+        if "metrics" not in own:
+            own["metrics"] = quality.scores(scored)
+        for name, table in (blocks.tables(scored) | own).items():
             table.insert(0, "experiment", plan.config.name)
             if name in _NAME_THEIR_TEST_SET:
                 table["test_set"] = plan.data.notes["test"]
@@ -91,6 +98,7 @@ def _describe(plan: Plan, store: Store) -> dict[str, Any]:
         "sizes": {"train": len(data.train)} | {name: len(split) for name, split in data.sets.items()},
         "fingerprints": {name: split.fingerprint for name, split in {"train": data.train, **data.sets}.items()},
         "files": {name: Path(path).name for name, path in config.files.items()},
+        "held_out_classes": config.held_out_classes,
         "network": plan.network,
         "cuts": plan.cuts,
         "members": config.members,

@@ -12,7 +12,7 @@ import torch
 from filelock import Timeout
 from torch import Tensor, nn
 
-from .. import cutting, dropout, training
+from .. import cutting, dropout, joint, training
 from ..fast.head_training import HeadTrainer, Trainee
 from ..runtime import Frozen
 from . import provenance
@@ -32,24 +32,27 @@ def remaining(plan: Plan, store: Store) -> tuple[list[Member], list[Member]]:
 def jobs(plan: Plan, members: Sequence[Member]) -> list[list[Member]]:
     """`members` in the groups that train together. Groups that share a trunk are adjacent."""
     groups: dict[tuple[object, ...], list[Member]] = {}
-    trainers = {cut: trainer_for(plan, cut, plan.parts[cut][0]) for cut in {member.cut for member in members}}
+    trainers = {
+        (cut, kind): trainer_for(plan, cut, plan.parts[cut][0], kind)
+        for cut, kind in {(m.cut, m.kind) for m in members}
+    }
     for member in members:
-        group = member.key if member.random else trainers[member.cut].group(member.index)
-        groups.setdefault((member.base, member.cut, member.run, group), []).append(member)
+        group = member.key if member.random else trainers[member.cut, member.kind].group(member.index)
+        groups.setdefault((member.base, member.cut, member.kind, member.run, group), []).append(member)
     return list(groups.values())
 
 
-def trainer_for(plan: Plan, cut: str, trunk: nn.Module) -> HeadTrainer:
-    train, config = plan.data.train, plan.config
-    return HeadTrainer(trunk, plan.parts[cut][1], train.x, train.y, config.recipe, plan.device, config.cuda_graphs)
+def trainer_for(plan: Plan, cut: str, trunk: nn.Module, kind: str = "plain") -> HeadTrainer:
+    train, config, head = plan.data.train, plan.config, plan.parts[cut][1]
+    return HeadTrainer(trunk, head, train.x, train.y, config.recipe, plan.device, config.cuda_graphs, kind == "repel")
 
 
 def work(plan: Plan, store: Store, members: Sequence[Member]) -> None:
     """Finish `members`: first those that no other process holds, then whatever the others leave undone."""
     store.create()
     for wait in (False, True):
-        for (base, cut), group in groupby(jobs(plan, members), lambda job: (job[0].base, job[0].cut)):
-            bench = _Workbench(plan, store, base, cut)
+        for shared, group in groupby(jobs(plan, members), lambda job: (job[0].base, job[0].cut, job[0].kind)):
+            bench = _Workbench(plan, store, *shared)
             for job in group:
                 with ExitStack() as held:
                     bench.finish([member for member in job if _acquire(store, member, held, wait)])
@@ -66,8 +69,8 @@ def _acquire(store: Store, member: Member, held: ExitStack, wait: bool) -> bool:
 class _Workbench:
     """What the members on one trunk share: its features, for training and on each set."""
 
-    def __init__(self, plan: Plan, store: Store, base: Member | None, cut: str) -> None:
-        self.plan, self.store, self.base, self.cut = plan, store, base, cut
+    def __init__(self, plan: Plan, store: Store, base: Member | None, cut: str, kind: str) -> None:
+        self.plan, self.store, self.base, self.cut, self.kind = plan, store, base, cut, kind
         self.features: dict[str, Tensor] = {}
 
     @cached_property
@@ -79,7 +82,7 @@ class _Workbench:
 
     @cached_property
     def trainer(self) -> HeadTrainer:
-        return trainer_for(self.plan, self.cut if self.base else "DE", self.trunk)
+        return trainer_for(self.plan, self.cut if self.base else "DE", self.trunk, self.kind)
 
     def finish(self, members: list[Member]) -> None:
         plan, store = self.plan, self.store
@@ -101,7 +104,8 @@ class _Workbench:
         trunk = (store.trained(plan, self.base) or {})["digest"] if self.base else None
         trainees = [Trainee(plan.untrained(member), member.index, member.seed, member.name) for member in members]
         checkpoints = [Checkpoint(store, [members[i] for i in part], trunk) for part in self.trainer.models(trainees)]
-        self.trainer.train(trainees, training.LOSSES[plan.data.task], checkpoints)
+        loss = training.LOSSES[plan.data.task]
+        self.trainer.train(trainees, joint.mean_over_heads(loss) if self.kind == "joint" else loss, checkpoints)
         seconds = time.perf_counter() - began
         about: About = {
             "network": plan.network,
@@ -136,4 +140,5 @@ class _Workbench:
             if name not in self.features:
                 self.features[name] = Frozen(self.trunk, x[:2], plan.device).over(x)
             x = self.features[name]
-        return Frozen(model, x[:2], plan.device).over(x)[None].cpu()
+        outputs = Frozen(model, x[:2], plan.device).over(x).cpu()
+        return outputs.transpose(0, 1) if self.kind == "joint" else outputs[None]

@@ -57,6 +57,12 @@ def _probability(key: str, value: Any) -> float:
     return p
 
 
+def _width(key: str, value: Any) -> float:
+    if not 1 < (width := _number()(key, value)) <= 8:
+        raise ValueError(f"{key} must be above 1 and up to 8, not {value}")
+    return width
+
+
 def _flag(key: str, value: Any) -> bool:
     if (flag := yaml.SafeLoader.bool_values.get(str(value).lower())) is None:
         raise TypeError(f"{key} must be true or false, not {value!r}")
@@ -129,6 +135,9 @@ KEYS: dict[str, Reader] = {
     **TRAINING,
     "experiments": _list_of(_name),
     "drop_probabilities": _list_of(_probability),
+    "joint_cuts": _list_of(_cut),
+    "repel_cuts": _list_of(_cut),
+    "width": _width,
     "data": _path,
     "target": _text,
     "task": _choice("classification", "regression"),

@@ -1,5 +1,6 @@
 """The measured time of `predict`. It depends on the architecture alone, so the members are untrained ones."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,21 +10,20 @@ from scipy import stats
 from ... import timing
 from ...ensemble import SubEnsemble
 from .. import provenance
+from ..plan import Plan
 from . import quality
-from .scored import Scored, Tables
+from .scored import Scored, Tables, sizes
 
 BATCHES = (1, 128)
-SIZES = (1, 2, 3, 4, 5, 10, 15)
 
 
 def tables(scored: Scored) -> Tables:
     plan, rows = scored.plan, []
-    cuts = {method: cut for method, cut in plan.cuts.items() if not method.startswith("MC-")}
+    cuts = plan.ensembles
     ensembles = {
         (method, m): SubEnsemble(plan.net, cut, m, plan.example).to(plan.device)
         for method, cut in cuts.items()
-        for m in SIZES
-        if m <= plan.config.members
+        for m in sizes(min(15, plan.config.members))
     }
     for batch in BATCHES:
         x = plan.data.train.x[:batch].to(plan.device)
@@ -38,3 +38,16 @@ def tables(scored: Scored) -> Tables:
             rows.append({"method": method, "members": m, "batch": len(x), "ms": own.median(), **speedup})
     table = pd.DataFrame(rows).assign(hardware=provenance.hardware(plan.device))
     return {"latency": table, "differences": quality.details(scored)["differences"]}
+
+
+def with_early_exit(plan: Plan, shares: Sequence[float]) -> pd.DataFrame:
+    """At the largest M. Each threshold is set on the timed batch itself, so that just that share of it goes on."""
+    batch, members = plan.data.train[: BATCHES[-1]], plan.config.members
+    x, calls = batch.x.to(plan.device), {}
+    for method, cut in plan.ensembles.items():
+        for onward in shares:
+            ensemble = SubEnsemble(plan.net, cut, members, plan.example).to(plan.device)
+            calls[method, onward] = partial(ensemble.calibrate(x, batch.y, onward=onward).predict, x)
+    times = timing.paired({str(key): call for key, call in calls.items()}, plan.device, seconds=1.5)
+    table = pd.DataFrame(list(calls), columns=["method", "onward"]).assign(ms=times.median().to_numpy())
+    return table.assign(members=members, batch=len(x), hardware=provenance.hardware(plan.device))

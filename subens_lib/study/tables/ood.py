@@ -9,7 +9,7 @@ from sklearn.metrics import roc_curve
 from torch import Tensor
 
 from ... import metrics
-from .intervals import Comparison
+from .intervals import Comparison, Shares
 from .scored import Pooled, Scored, Tables, seed_means
 
 FPR = np.linspace(0, 1, 26) ** 2
@@ -34,7 +34,7 @@ def tables(scored: Scored) -> Tables:
                     curve[score] = _roc(own, other)
                     if scaling == "alike" or score == "entropy":
                         name = score if scaling == "alike" else "entropy_unscaled"
-                        comparisons[scaling].add(method, m, name, 1 - _rank(own, other), _rank(other, own))
+                        comparisons[scaling].add(method, m, name, *auroc_shares(own, other))
                 curves.append(pd.DataFrame(which | curve))
             shares = {
                 name: (pooled.entropy.clamp(max=top).histc(BINS, 0, top) / len(pooled.entropy)).numpy()
@@ -47,6 +47,10 @@ def tables(scored: Scored) -> Tables:
         "histograms": seed_means(histograms, ["method", "members", "entropy"]).round(4),
         "differences": pd.concat(comparison.table() for comparison in comparisons.values()),
     }
+
+
+def auroc_shares(inside: Tensor, outside: Tensor) -> Shares:
+    return [1 - _rank(inside, outside), _rank(outside, inside)]
 
 
 def _scores(pooled: Pooled) -> dict[str, Tensor]:

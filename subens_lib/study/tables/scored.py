@@ -54,7 +54,12 @@ class Scored:
 
     @cached_property
     def _costs(self) -> dict[str, tuple[int, int]]:
-        return {method: self.plan.costs(cut) for method, cut in self.plan.cuts.items()}
+        return self.plan.method_costs()
+
+
+def sizes(most: int) -> list[int]:
+    """The values of M for a table that is too dear to make for every one."""
+    return sorted({m for m in (1, 2, 3, 4, 5, 10, 15, most) if m <= most})
 
 
 def seed_means(rows: list[pd.DataFrame], keys: list[str]) -> pd.DataFrame:

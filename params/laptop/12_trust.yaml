@@ -1,0 +1,2 @@
+profile: laptop
+experiments: [03_svhn, 04_cifar10]

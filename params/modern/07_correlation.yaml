@@ -1,0 +1,2 @@
+profile: modern
+experiments: [03_svhn, 04_cifar10]

@@ -1,0 +1,2 @@
+profile: quick
+experiments: [03_svhn]
