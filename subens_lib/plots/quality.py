@@ -41,6 +41,7 @@ def gains(view: View, against: str = "M = 1") -> Scene:
         axes.plot([0, *rows["low"], *rows["high"]], [0] * (1 + 2 * len(rows)), linestyle="none")
         axes.axvline(0, color="0.3", linewidth=1)
         axes.set(xlabel=f"{style.LABELS[name]}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
+        axes.locator_params("x", nbins=6)
         axes.set_yticks(range(len(methods)), methods)
 
     def draw(cut: str, m: int) -> str:

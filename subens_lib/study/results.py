@@ -53,9 +53,11 @@ class View:
         """Where the numbers come from."""
         about, notes, recipe = self.about, self.about["notes"], self.about["recipe"]
         ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
+        precision = "" if recipe["precision"] == "float32" else f" in {recipe['precision']}"
         return (
             f"{about['title']}: {notes['train']}, {notes['test']}.{ood} Profile {self.results.provenance['profile']}: "
-            f"{recipe['name']} recipe, {_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
+            f"{recipe['name']} recipe{precision}, {_count(recipe['epochs'], 'epoch')}, "
+            f"{_count(about['seeds'], 'seed')}."
         )
 
 
