@@ -76,6 +76,7 @@ class Cluster:
             import submitit
         except ModuleNotFoundError as error:
             raise ValueError('--cluster needs submitit: run pip install ".[cluster]" in the checkout') from error
+        logging.getLogger("submitit").propagate = False  # it prints its own messages
         try:
             self.executor = submitit.AutoExecutor(logs, cluster=kind, slurm_max_num_timeout=100)
             self.executor.update_parameters(**{"name": "subens", "timeout_min": 240, **options})
