@@ -36,7 +36,7 @@ def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path):
 
 def test_papermill_alone_trains_and_refuses_a_misspelt_key(tmp_path):
     file = write_params(tmp_path / "mine.yaml", lr="1e-2", members=1, cuts="[DE]")
-    command = ["-m", "papermill", ROOT / "notebooks/02_mnist.ipynb", "done.ipynb", "-f", file]
+    command = ["-m", "papermill", ROOT / "notebooks/02_mnist.ipynb", "done.ipynb", "-f", file, "-p", "out", "runs"]
     assert (done := python(*command)).returncode == 0, done.stderr
     assert set(pd.read_csv("runs/t/02_mnist/metrics.csv")["method"]) == {"DE"}
     refused = python(*command, "-p", "memebrs", 2)

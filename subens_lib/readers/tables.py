@@ -78,13 +78,15 @@ def read_csv(
 
 def _cells(path: str | os.PathLike[str], options: dict[str, Any]) -> pd.DataFrame:
     """Every cell as text, so that a label such as "NA" or "007" stays what it is."""
-    settings: dict[str, Any] = {"sep": None, "engine": "python", "index_col": False} | options
+    settings: dict[str, Any] = {"engine": "python", "index_col": False} | options
     try:
         text = Path(path).expanduser().read_text(settings.pop("encoding", "utf-8-sig"))
-        # pandas takes the separator from the first line, so that line must not be blank.
-        lines = io.StringIO(text if "skiprows" in options else text.lstrip("\n"))
+        if not {"sep", "delimiter"} & set(options):
+            # Left to itself, pandas may take a space or a letter of the header for the separator.
+            header = pd.read_fwf(io.StringIO(text), colspecs=[(0, None)], nrows=0, skiprows=options.get("skiprows"))
+            settings["sep"] = csv.Sniffer().sniff(header.columns[0], ",;\t|").delimiter
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            cells = pd.read_csv(lines, dtype=str, keep_default_na=False, **settings)
+            cells = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False, **settings)
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not UTF-8 text: save it as CSV UTF-8, or pass encoding=, such as 'cp1252'"
