@@ -13,7 +13,7 @@ from ..runtime import evaluating, in_layout, prefer_channels_last, set_layout
 from . import stacks
 from .folding import ADDITIONS, fold, layer_of
 
-CHUNK_VALUES = 100_000
+CHUNK_VALUES = 200_000
 """Input values per pass on a CPU. A pass this small stays in the cache. A GPU takes eight times as many."""
 STACKED_UP_TO = 8
 """The largest batch at which grouped convolutions beat a loop over the heads."""
