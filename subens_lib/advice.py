@@ -109,9 +109,10 @@ def advise(
     table.insert(1, "method", [names.get(cut, cut) for cut in table["cut"]])
     best = table.sort_values(["nll", unit]).index[0]
     table = table.assign(extrapolated=table["members"] > TRIED, recommended=table.index == best)
+    limit = f"{budget:,.0f} FLOPs" if unit == "flops" else f"{budget:g} ms at batch {batch}"
     basis = (
-        f"Budget: {budget:,.6g} {'FLOPs' if unit == 'flops' else f'ms at batch {batch}'}. Tried with up to {TRIED} "
-        f"members, {recipe.epochs} epochs on {len(trial.train[0]):,} examples, and judged on {len(trial.held[0]):,}."
+        f"Budget: {limit}. Tried with up to {TRIED} members, {recipe.epochs} epochs on {len(trial.train[0]):,} "
+        f"examples, and judged on {len(trial.held[0]):,}."
     )
     return Advice(table["cut"][best], int(table["members"][best]), table.reset_index(drop=True), basis)
 

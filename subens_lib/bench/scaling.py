@@ -22,8 +22,8 @@ def measure(members: int = 15, examples: int = 2000) -> pd.DataFrame:
     rows = []
     for work in (_predict, _experiment):
         for m, n in ((members, examples), (10 * members, examples), (members, 10 * examples)):
-            # A process has one peak of memory, so each size gets its own.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            # A process has one peak of memory, so each size gets its own. A spawned one would inherit ours.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
                 seconds, megabytes = pool.submit(_watched, work, m, n).result()
             rows.append({"work": work.__name__[1:], "members": m, "examples": n, "s": seconds, "added_mb": megabytes})
     return pd.DataFrame(rows)
