@@ -100,6 +100,23 @@ def test_init_copies_the_study_and_only_publish_writes_to_figures(tmp_path):
     )
 
 
+def test_published_scores_are_kept_and_timed_with_no_member(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    subens("train", write_params(tmp_path / "params/t/mine.yaml", members=2), "--publish")
+    cost = tmp_path / "params/t/09_cost.yaml"
+    cost.write_text("experiments: [mine]\npublished_scores: true\n")
+    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "empty"))
+    subens("train", cost)
+    published, timed = tmp_path / "figures/t/mine", tmp_path / "runs/t/09_cost"
+    assert (timed / "metrics.csv").read_text() == (published / "metrics.csv").read_text()
+    before, after = (json.loads((folder / "provenance.json").read_text()) for folder in (published, timed))
+    assert before["experiments"] == after["experiments"]
+    assert (pd.read_csv(timed / "latency.csv")["ms"] > 0).all() and not list(tmp_path.glob("empty/**/*.safetensors"))
+    for change, key in {"members=3": "members", "epochs=5": "recipe", "cuts=DE": "cuts"}.items():
+        with pytest.raises(ValueError, match=f"published_scores needs {key} as published"):
+            subens("train", cost, "--set", change)
+
+
 def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):
     def without(modules, *arguments):
         program = f"import sys; sys.modules.update(dict.fromkeys({modules})); from subens_lib.cli import main; main()"

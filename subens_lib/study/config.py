@@ -42,6 +42,8 @@ class Config:
     width: float | None = None
     shifted: bool = False
     """Whether members are also scored on noisy, blurred and rotated test images."""
+    published_scores: bool = False
+    """Whether the scores are the published ones, so that no member is needed."""
     device: str | None = None
     cuda_graphs: bool = False
 
@@ -103,6 +105,8 @@ def _as_read_by(name: str, config: Config, given: Settings) -> list[Config]:
         if not given.get("drop_probabilities"):
             raise ValueError("drop_probabilities must list the values of p to try")
         return [replace(config, cuts=[], hold_out=True, drop_probabilities=given["drop_probabilities"])]
+    if name == "09_cost":
+        return [replace(config, published_scores=given.get("published_scores", False))]
     if name == "11_better":
         own = {key: given[key] for key in ("joint_cuts", "repel_cuts", "width") if key in given}
         return [replace(config, hold_out=True, **own)]

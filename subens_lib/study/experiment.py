@@ -24,7 +24,7 @@ ANALYSES: dict[str, Callable[[Scored], Tables]] = {
     "06_confidence": confidence.tables,
     "07_correlation": correlation.tables,
     "08_dropout_tuning": tuning.tables,
-    "09_cost": latency.tables,
+    "09_cost": lambda scored: latency.tables(scored.plan),
     "11_better": targets.tables,
     "12_trust": trust.tables,
 }
@@ -45,6 +45,8 @@ def plans(experiment: Experiment) -> list[Plan]:
             raise ValueError(f"{plan.config.source}: {experiment.name} needs classification, and members of 2 or more")
         if experiment.name == "12_trust" and "DE" not in plan.cuts:
             raise ValueError(f"{plan.config.source}: cuts must include DE, with which 12_trust compares the others")
+        if plan.config.published_scores:
+            _published(plan)
     return found
 
 
@@ -53,25 +55,25 @@ def run(experiment: Experiment, planned: list[Plan], store: Store, out: Path, wo
     began, folder = time.perf_counter(), out / experiment.profile / experiment.name
     folder.mkdir(parents=True, exist_ok=True)
     parts: dict[str, list[pd.DataFrame]] = {}
+    described = {}
     for plan in planned:
-        for phase in (0, 1):
-            if members := jobs.remaining(plan, store)[phase]:
-                work(plan, store, members)
-        scored = Scored(plan, store)
-        own = ANALYSES.get(experiment.name, quality.details)(scored)
-        if "metrics" not in own:
-            own["metrics"] = quality.scores(scored)
-        for name, table in (blocks.tables(scored) | own).items():
+        if plan.config.published_scores:
+            view = _published(plan)
+            own, about = {"metrics": view.table("metrics")} | latency.tables(plan), view.about
+        else:
+            own, about = _train_and_score(experiment.name, plan, store, work), _describe(plan, store)
+        described[plan.config.name] = about
+        for name, table in (blocks.tables(plan) | own).items():
             table.insert(0, "experiment", plan.config.name)
             if name in _NAME_THEIR_TEST_SET:
-                table["test_set"] = plan.data.notes["test"]
+                table["test_set"] = about["notes"]["test"]
             parts.setdefault(name, []).append(table)
     record = {
         "format": files.FORMAT,
         "name": experiment.name,
         "profile": experiment.profile,
         "parameters": params.shareable(experiment.settings),
-        "experiments": {plan.config.name: _describe(plan, store) for plan in planned},
+        "experiments": described,
         "versions": provenance.versions(),
         "hardware": provenance.hardware(planned[0].device),
         "commit": provenance.commit(),
@@ -86,6 +88,26 @@ def run(experiment: Experiment, planned: list[Plan], store: Store, out: Path, wo
         files.write_atomically(folder / name, text.encode())
     results.remove_figures(folder)
     return folder
+
+
+def _train_and_score(name: str, plan: Plan, store: Store, work: Worker) -> Tables:
+    for phase in (0, 1):
+        if members := jobs.remaining(plan, store)[phase]:
+            work(plan, store, members)
+    scored = Scored(plan, store)
+    own = ANALYSES.get(name, quality.details)(scored)
+    return own if "metrics" in own else own | {"metrics": quality.scores(scored)}
+
+
+def _published(plan: Plan) -> results.View:
+    """The published results of the plan's experiment, if they are of the very ensembles that would be timed."""
+    config = plan.config
+    view = results.published(config.name, config.profile).views[0]
+    recipe = asdict(config.recipe) | {"precision": view.about["recipe"]["precision"]}  # which suits the hardware
+    for key, own in {"network": plan.network, "cuts": plan.cuts, "members": config.members, "recipe": recipe}.items():
+        if view.about[key] != own:
+            raise ValueError(f"{config.source}: published_scores needs {key} as published: {view.about[key]}")
+    return view
 
 
 def _describe(plan: Plan, store: Store) -> dict[str, Any]:

@@ -138,6 +138,7 @@ KEYS: dict[str, Reader] = {
     "joint_cuts": _list_of(_cut),
     "repel_cuts": _list_of(_cut),
     "width": _width,
+    "published_scores": _flag,
     "data": _path,
     "target": _text,
     "task": _choice("classification", "regression"),

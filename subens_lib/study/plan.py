@@ -69,7 +69,8 @@ class Plan:
             self.parts: dict[str, tuple[nn.Module, nn.Module]] = {}
             self.methods: dict[Method, list[Member]] = {}
             self._list_members()
-        self.members = list({member.key: member for group in self.methods.values() for member in group}.values())
+        needed = [] if config.published_scores else self.methods.values()
+        self.members = list({member.key: member for group in needed for member in group}.values())
 
     def _build_network(self) -> None:
         x, outputs = self.data.train.x, self.data.classes or 2

@@ -6,11 +6,11 @@ import pandas as pd
 from torch import nn
 
 from ... import cutting
-from .scored import Scored, Tables
+from ..plan import Plan
+from .scored import Tables
 
 
-def tables(scored: Scored) -> Tables:
-    plan = scored.plan
+def tables(plan: Plan) -> Tables:
     points = cutting.cut_points(plan.net, plan.example)
     starts = points[(points["method"] != "") | points["cut"].isin(plan.cuts.values())]
     left = [*starts[["head_flops", "head_parameters"]].to_numpy(), 0]

@@ -11,15 +11,13 @@ from ... import timing
 from ...ensemble import SubEnsemble
 from .. import provenance
 from ..plan import Plan
-from . import quality
-from .scored import Scored, Tables, sizes
+from .scored import Tables, sizes
 
 BATCHES = (1, 128)
 
 
-def tables(scored: Scored) -> Tables:
-    plan, rows = scored.plan, []
-    cuts = plan.ensembles
+def tables(plan: Plan) -> Tables:
+    cuts, rows = plan.ensembles, []
     ensembles = {
         (method, m): SubEnsemble(plan.net, cut, m, plan.example).to(plan.device)
         for method, cut in cuts.items()
@@ -36,8 +34,7 @@ def tables(scored: Scored) -> Tables:
             outer = int(stats.binom.ppf(0.025, len(ratios), 0.5)) - 1
             speedup = {"speedup": np.median(ratios), "low": ratios[outer], "high": ratios[-1 - outer]}
             rows.append({"method": method, "members": m, "batch": len(x), "ms": own.median(), **speedup})
-    table = pd.DataFrame(rows).assign(hardware=provenance.hardware(plan.device))
-    return {"latency": table, "differences": quality.details(scored)["differences"]}
+    return {"latency": pd.DataFrame(rows).assign(hardware=provenance.hardware(plan.device))}
 
 
 def with_early_exit(plan: Plan, shares: Sequence[float]) -> pd.DataFrame:
