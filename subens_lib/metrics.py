@@ -112,8 +112,8 @@ def reliability(probs: Any, labels: Any, bins: int = 15) -> pd.DataFrame:
 
 def ece(probs: Any, labels: Any, bins: int = 15) -> float:
     """The expected calibration error: the mean gap between confidence and accuracy, over equal bins."""
-    table = reliability(probs, labels, bins)
-    return float(((table.confidence - table.accuracy).abs() * table["count"]).sum() / table["count"].sum())
+    _, count, confidence, accuracy = reliability(probs, labels, bins).to_numpy().T
+    return float(abs(confidence - accuracy) @ count / count.sum())
 
 
 def apply_temperature(probs: Any, temperature: float) -> Tensor:

@@ -59,12 +59,15 @@ def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
     assert "A regression task: 80 examples" in Path("{out}/quick/10_your_own/10_your_own.ipynb").read_text()
 
 
-def test_a_failing_notebook_gives_its_cell_and_a_non_zero_exit(tmp_path):
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_failing_notebook_gives_its_cell_and_a_non_zero_exit(tmp_path, count):
     (tmp_path / "notebooks").mkdir()
     metadata = nbformat.read(ROOT / "notebooks/02_mnist.ipynb", 4).metadata
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")], metadata=metadata)
-    nbformat.write(notebook, "notebooks/mine.ipynb")
-    failed = python("-m", "subens_lib", "reproduce", write_params(tmp_path / "params/t/mine.yaml", members=1))
+    for name in ("mine", "other")[:count]:
+        nbformat.write(notebook, f"notebooks/{name}.ipynb")
+        write_params(tmp_path / f"params/t/{name}.yaml", members=1)
+    failed = python("-m", "subens_lib", "reproduce", "params/t")
     assert failed.returncode == 1 and "1 / 0" in failed.stderr and "ZeroDivisionError" in failed.stderr
 
 

@@ -3,5 +3,5 @@ dataset: toy
 cuts: [SE-1, SE-2, DE]
 members: 5
 recipe: paper
-epochs: 30
+epochs: 20
 batch_size: 32

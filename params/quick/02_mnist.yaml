@@ -2,5 +2,5 @@ profile: quick
 dataset: digits
 cuts: [SE-1, SE-2, SE-3, SE-4, DE]
 members: 5
-epochs: 6
+epochs: 4
 batch_size: 64

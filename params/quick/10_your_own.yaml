@@ -1,2 +1,2 @@
 profile: quick
-epochs: 6
+epochs: 4

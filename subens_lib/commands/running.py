@@ -1,14 +1,12 @@
 """`subens train` and `subens reproduce`."""
 
-import logging
-import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import checks
 from ..study import config, folders, params, results
+from . import executing
 
 if TYPE_CHECKING:
     from ..study.experiment import Worker
@@ -46,7 +44,7 @@ def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> No
     experiments = read(request.paths, request.overrides)
     for file in experiments:
         root = folders.study(file.parent)
-        if notebooks and not _notebook(file).is_file():
+        if notebooks and not executing.notebook(file).is_file():
             names = ", ".join(sorted(path.stem for path in root.glob("notebooks/*.ipynb")))
             raise FileNotFoundError(f"{file} runs the notebook of its name, but {root / 'notebooks'} has only: {names}")
         if request.publish and folders.is_packaged(root):
@@ -69,23 +67,28 @@ def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> No
         print(f"In all, in one process on {device}: {estimator.total.work_left}", flush=True)
     if dry_run:
         return
+
+    def finish(file: Path, folder: Path) -> None:
+        print(f"Wrote {folder}", flush=True)
+        if plans[file] and request.publish:
+            print(f"Published {results.publish(folder, folders.study(file.parent))}", flush=True)
+
+    waiting = []
     for file, wanted in experiments.items():
         out = (request.out or Path(wanted.settings.get("out") or folders.runs(file.parent))).resolve()
         folder = out / wanted.profile / wanted.name
         if plans[file]:
             experiment.run(wanted, plans[file], store, out, work)
         if notebooks:
-            _execute(file, wanted.settings | ({"results": str(folder)} if plans[file] else {"out": str(out)}), folder)
-        if plans[file] or notebooks:
-            print(f"Wrote {folder}", flush=True)
+            where_from = {"results": str(folder)} if plans[file] else {"out": str(out)}
+            waiting.append(executing.Run(file, wanted.settings | where_from, folder))
+        elif plans[file]:
+            finish(file, folder)
         else:
             print(f"{wanted.name} runs only as a notebook: use `subens reproduce`.")
-        if plans[file] and request.publish:
-            print(f"Published {results.publish(folder, folders.study(file.parent))}", flush=True)
-
-
-def _notebook(file: Path) -> Path:
-    return folders.study(file.parent) / "notebooks" / f"{file.stem}.ipynb"
+    # The notebooks wait until now so that they can run side by side, without upsetting the tables' timings.
+    for done in executing.execute_all(waiting):
+        finish(done.file, done.folder)
 
 
 def _worker(where: Where, out: Path) -> "Worker":
@@ -101,33 +104,3 @@ def _worker(where: Where, out: Path) -> "Worker":
     if where.cluster_settings:
         raise ValueError("--cluster-set needs --cluster")
     return spread.Devices([name.strip() for name in where.devices.split(",")]) if where.devices else jobs.work
-
-
-def _execute(file: Path, settings: params.Settings, folder: Path) -> None:
-    import papermill
-    from traitlets.config import Config
-
-    def literal(path: Path) -> str:
-        return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills parameters into paths
-
-    folder.mkdir(parents=True, exist_ok=True)
-    executed = folder / f"{file.stem}.ipynb"
-    # The keys have been checked, so papermill's warnings about those that the notebook does not list are noise.
-    logging.getLogger("papermill").setLevel(logging.ERROR)
-    # The kernel `python3` starts the first `python` on the path, which must be this one.
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    kernel = Config(KernelManager={"transport_encryption": "auto"})  # without it, every kernel prints a warning
-    try:
-        papermill.execute_notebook(
-            literal(_notebook(file)),
-            literal(executed),
-            settings,
-            kernel_name="python3",
-            progress_bar=False,
-            config=kernel,
-        )
-    except papermill.PapermillExecutionError as error:
-        raise ChildProcessError(
-            f"{_notebook(file)} failed in cell [{error.exec_count}]:\n\n{error.source}\n\n"
-            f"{error.ename}: {error.evalue}\nThe traceback is in {executed}"
-        ) from error
