@@ -10,6 +10,7 @@ from .scene import Scene, cut_and_members
 
 def quality(view: View) -> Scene:
     table, theirs = view.scores(), paper.classification(view.about["dataset"])
+    theirs = theirs[theirs["method"].isin([*table["method"], "DE"])]  # the legend names no other colour
     names = ("error_pct", "nll_one_vs_rest", "nll", "ece")
     note = (
         "Lower is better. For the Monte Carlo methods, M counts samples."
