@@ -22,7 +22,7 @@ DE = Method("DE", "plain", 0)
 @pytest.fixture(scope="module")
 def scored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
-    settings = params.check(TINY | {"held_out_classes": [9], "epochs": 6, "dropout_p": 0.3})
+    settings = params.check(TINY | {"held_out_classes": [9], "epochs": 20, "dropout_p": 0.3})
     plan, store = Plan(config.from_settings("a", settings, folder, "a test").configs[0], True), Store(folder)
     for phase in jobs.remaining(plan, store):
         jobs.work(plan, store, phase)
@@ -57,6 +57,7 @@ def test_ood_answers_count_as_wrong(scored):
     stays, right = inside.amax(1) > 0.5, inside.argmax(1) == scored.plan.data.sets["test"].y
     tables = confidence.tables(scored)
     kept = stays.sum() + (outside.amax(1) > 0.5).sum()
+    assert kept > stays.sum() > 0
     assert row(tables["confidence"], "threshold == 0.5").accuracy == approx(float((stays & right).sum() / kept))
     assert row(tables["risk"], "coverage == 1").error_pct == approx(100 * float((~right).double().mean()))
     heights = (
