@@ -27,14 +27,14 @@ class TensorBatches:
     trunk: Frozen | None = None
 
     def __len__(self) -> int:
-        full, rest = divmod(len(self.x), self.recipe.batch_size)
+        full, rest = divmod(len(self.y), self.recipe.batch_size)
         # Batch norm cannot learn from one example. The shuffle leaves out another one in each epoch.
         return max(1, full + (rest > 1))
 
     def plan(self, seed: int, number: int) -> Tensor:
         """One row per example, in the order of the epoch: its index, whether to flip it, and its two shifts."""
         random = torch.Generator().manual_seed(derive_seed(seed, "batches", number))
-        n, shift = len(self.x), self.recipe.shift
+        n, shift = len(self.y), self.recipe.shift
         order = torch.randperm(n, generator=random)[:, None]
         flips = torch.randint(1 + self.recipe.flip, (n, 1), generator=random)
         shifts = torch.randint(-shift, shift + 1, (n, 2), generator=random)
@@ -49,6 +49,13 @@ class TensorBatches:
 
     def epoch(self, seed: int, number: int) -> Iterator[tuple[Tensor, Tensor]]:
         return map(self.take, self.plan(seed, number).split(self.recipe.batch_size)[: len(self)])
+
+
+class MirroredBatches(TensorBatches):
+    """For a recipe that only flips. `x` holds the features of all the images, and then those of their mirror images."""
+
+    def take(self, plan: Tensor) -> tuple[Tensor, Tensor]:
+        return self.x[plan[:, 0] + plan[:, 1] * len(self.y)], self.y[plan[:, 0]]
 
 
 def augment(images: Tensor, flips: Tensor, shifts: Tensor) -> Tensor:

@@ -85,12 +85,20 @@ def test_prediction_notices_changes(net, change):
 
 
 @pytest.mark.parametrize(
-    ("cut", "limit", "route"), [(2, 2**30, (True, True)), (3, 2**30, (True, False)), (3, 100, (False, False))]
+    ("cut", "limit", "augment", "route"),
+    [
+        (2, 2**30, {}, (True, True)),
+        (3, 2**30, {}, (True, False)),
+        (3, 100, {}, (False, False)),
+        (2, 2**30, {"flip": True}, (True, False)),
+        (3, 2**30, {"flip": True}, (True, False)),
+        (3, 2**30, {"flip": True, "shift": 1}, (False, False)),
+    ],
 )
-def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limit, route):
+def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limit, augment, route):
     monkeypatch.setattr(head_training, "FEATURE_BYTES", limit)
     # A bias before batch norm can have a gradient of zero, whose float32 rounding Adam would turn into full steps.
-    x, y, recipe = digits[0][:96].double(), digits[1][:96], Recipe(2, 32, name="paper")
+    x, y, recipe = digits[0][:96].double(), digits[1][:96], Recipe(2, 32, name="paper", **augment)
     trunk, head = cutting.split(net.double(), cut, x)
     trainer = HeadTrainer(trunk, head, x, y, recipe, CPU)
     assert (trainer.caches, trainer.stacks) == route

@@ -1,8 +1,8 @@
 """Train heads on a frozen trunk without running it again and again.
 
-Without augmentation the trunk's features are computed once, and small dense heads then train side by side. The route
-follows from the head, the recipe and the size of the data alone, so a member comes out the same whatever M is and
-whichever other members train with it.
+Unless images are shifted, the trunk's features are computed once. Without flips too, small dense heads train side by
+side. The route follows from the head, the recipe and the size of the data alone, so a member comes out the same
+whatever M is and whichever other members train with it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import repulsion
-from ..batches import TensorBatches
+from ..batches import MirroredBatches, TensorBatches
 from ..recipe import Recipe
 from ..runtime import Frozen, seeded
 from ..tracing import chain
@@ -56,12 +56,13 @@ class HeadTrainer:
         self.skip = next((i for i, layer in enumerate(layers) if not stacks.per_channel(layer)), 0)
         self.trunk = Frozen(nn.Sequential(trunk, *layers[: self.skip]), x[:2], device)
         feature = self.trunk(x[:2].clone())
-        fits = feature[0].nbytes * len(x) * (1 + repel * repulsion.SHARE) <= FEATURE_BYTES
+        fits = feature[0].nbytes * len(x) * (1 + recipe.flip) * (1 + repel * repulsion.SHARE) <= FEATURE_BYTES
         self.empty = not self.skip and isinstance(trunk, nn.Sequential) and not len(trunk)
-        self.caches = fits and not recipe.augments and not self.empty
+        self.caches = fits and not recipe.shift and not self.empty
         self.stacks = (
             bool(layers)
             and (self.caches or self.empty)
+            and not recipe.augments
             and feature.ndim == 2
             and all(map(stacks.stackable, layers[self.skip :]))
             and len(set(layers)) == len(layers)
@@ -73,6 +74,8 @@ class HeadTrainer:
     def batches(self) -> TensorBatches:
         with seeded(0):
             x, y = repulsion.with_scrambled(self.x, self.y) if self.repel else (self.x, self.y)
+        if self.caches and self.recipe.flip:
+            return MirroredBatches(self.trunk.over(torch.cat([x, x.flip(-1)])), y.to(self.device), self.recipe)
         if self.caches:
             return TensorBatches(self.trunk.over(x), y.to(self.device), self.recipe)
         return TensorBatches(x.to(self.device), y.to(self.device), self.recipe, None if self.empty else self.trunk)
