@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
-from ..study import paper
 from ..study.results import View
 from . import style
+from .quality import paper_marks
 from .scene import Scene, Slider, cut_and_members, cut_slider, members_slider
 
 
@@ -21,7 +21,7 @@ def budget(view: View, choose_by: str = "nll") -> Scene:
     # A choice made on the test set would flatter itself. A profile that holds nothing out has no other.
     split = "validation" if "validation" in view.about["sizes"] else "test"
     table, judged = (view.scores(name).eval("mflops = flops / 1e6") for name in ("test", split))
-    theirs, whole = paper.classification(view.about["dataset"]), table["mflops"].min()
+    theirs, whole = paper_marks(view), table["mflops"].min()
     names = ("error_pct", "nll")
     scene = Scene(
         view.caption,

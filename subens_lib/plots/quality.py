@@ -2,15 +2,22 @@
 
 from typing import Any
 
+import pandas as pd
+
 from ..study import paper
 from ..study.results import View
 from . import style
 from .scene import Scene, cut_and_members
 
 
+def paper_marks(view: View) -> pd.DataFrame:
+    """The paper's results for DE and the cuts that were run: the legend names no other colour."""
+    theirs = paper.classification(view.about["dataset"])
+    return theirs[theirs["method"].isin([*view.cuts, "DE"])]
+
+
 def quality(view: View) -> Scene:
-    table, theirs = view.scores(), paper.classification(view.about["dataset"])
-    theirs = theirs[theirs["method"].isin([*table["method"], "DE"])]  # the legend names no other colour
+    table, theirs = view.scores(), paper_marks(view)
     names = ("error_pct", "nll_one_vs_rest", "nll", "ece")
     note = (
         "Lower is better. For the Monte Carlo methods, M counts samples."
