@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT, write_params
 from typer.testing import CliRunner
 
+from subens_lib import files
 from subens_lib.cli import app
 
 COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
@@ -118,6 +119,31 @@ def test_published_scores_are_kept_and_timed_with_no_member(tmp_path, monkeypatc
     for change, key in {"members=3": "members", "epochs=5": "recipe", "cuts=DE": "cuts"}.items():
         with pytest.raises(ValueError, match=f"published_scores needs {key} as published"):
             subens("train", cost, "--set", change)
+
+
+def test_kept_rows_equal_those_of_a_whole_run_and_need_no_member(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    write_params(tmp_path / "params/t/old.yaml", members=2)
+    write_params(tmp_path / "params/t/new.yaml", members=2, epochs=2)
+    analysis = tmp_path / "params/t/07_correlation.yaml"
+    analysis.write_text("experiments: [old, new]\n")
+    subens("train", analysis, "--set", "experiments=old", "--publish")
+    subens("train", analysis, "--out", tmp_path / "whole")
+    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "empty"))
+    with pytest.raises(ValueError, match="keep names new, but 07_correlation is published only for old"):
+        subens("train", analysis, "--set", "keep=new")
+    for wrong in ("old,new", "other"):
+        with pytest.raises(ValueError, match="keep must name some, but not all, of old, new"):
+            subens("train", analysis, "--set", f"keep={wrong}")
+    subens("train", analysis, "--set", "keep=old", "--publish")
+
+    def tables(root):
+        return {path.name: path.read_text() for path in (tmp_path / root / "t/07_correlation").glob("*.csv")}
+
+    assert "pairs.csv" in tables("whole") and tables("figures") == tables("whole")
+    assert {files.read_about(path)["recipe"]["epochs"] for path in tmp_path.glob("empty/weights/*")} == {2}
+    parts = json.loads((tmp_path / "figures/t/07_correlation/provenance.json").read_text())["experiments"]
+    assert parts["old"]["kept_from"]["parameters"]["experiments"] == ["old"] and "kept_from" not in parts["new"]
 
 
 def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):

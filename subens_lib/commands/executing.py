@@ -25,7 +25,7 @@ def notebook(file: Path) -> Path:
 
 
 def execute_all(runs: Sequence[Run]) -> Iterator[Run]:
-    """Each run, in order, once its notebook has finished. After a failure, no further one starts."""
+    """Each run, in order, once its notebook has finished. Those still waiting at a failure are dropped."""
     # The keys have been checked, so papermill's warnings about those that a notebook does not list are noise.
     logging.getLogger("papermill").setLevel(logging.ERROR)
     # The kernel `python3` starts the first `python` on the path, which must be this one.

@@ -83,6 +83,8 @@ def from_settings(name: str, settings: Settings, folder: Path, source: str) -> E
             return Experiment(name, profile, given, [])
         if not given.get("experiments"):
             return Experiment(name, profile, given, [_config(name, source, profile, given)])
+        if given.get("keep") and not set(given["keep"]) < set(given["experiments"]):
+            raise ValueError(f"keep must name some, but not all, of {', '.join(given['experiments'])}")
         # An analysis passes its own training keys on, so that `--set` reaches the experiments that it reads.
         passed = {key: value for key, value in settings.items() if key in params.TRAINING}
         configs = []
@@ -106,6 +108,8 @@ def _as_read_by(name: str, config: Config, given: Settings) -> list[Config]:
             raise ValueError("drop_probabilities must list the values of p to try")
         return [replace(config, cuts=[], hold_out=True, drop_probabilities=given["drop_probabilities"])]
     if name == "09_cost":
+        if given.get("keep"):
+            raise ValueError("keep would mix the times of two machines: use published_scores")
         return [replace(config, published_scores=given.get("published_scores", False))]
     if name == "11_better":
         own = {key: given[key] for key in ("joint_cuts", "repel_cuts", "width") if key in given}

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from .. import files
-from . import jobs, params, provenance, results
+from . import jobs, params, provenance, results, reuse
 from .config import Experiment
 from .plan import Member, Plan, check_cuts
 from .store import Store
@@ -39,14 +39,15 @@ Worker = Callable[[Plan, Store, Sequence[Member]], None]
 def plans(experiment: Experiment) -> list[Plan]:
     for config in experiment.configs:
         check_cuts(config)
-    found = [Plan(config, experiment.name in NEED_OOD) for config in experiment.configs]
+    kept = reuse.kept(experiment)
+    found = [Plan(config, experiment.name in NEED_OOD) for config in experiment.configs if config.name not in kept]
     for plan in found:
         if experiment.name in COMPARE_MEMBERS and (plan.config.members < 2 or plan.data.classes is None):
             raise ValueError(f"{plan.config.source}: {experiment.name} needs classification, and members of 2 or more")
         if experiment.name == "12_trust" and "DE" not in plan.cuts:
             raise ValueError(f"{plan.config.source}: cuts must include DE, with which 12_trust compares the others")
         if plan.config.published_scores:
-            _published(plan)
+            reuse.scores_for(plan)
     return found
 
 
@@ -56,15 +57,12 @@ def run(experiment: Experiment, planned: list[Plan], store: Store, out: Path, wo
     folder.mkdir(parents=True, exist_ok=True)
     parts: dict[str, list[pd.DataFrame]] = {}
     described = {}
-    for plan in planned:
-        if plan.config.published_scores:
-            view = _published(plan)
-            own, about = {"metrics": view.table("metrics")} | latency.tables(plan), view.about
-        else:
-            own, about = _train_and_score(experiment.name, plan, store, work), _describe(plan, store)
-        described[plan.config.name] = about
-        for name, table in (blocks.tables(plan) | own).items():
-            table.insert(0, "experiment", plan.config.name)
+    kept, by_name = reuse.kept(experiment), {plan.config.name: plan for plan in planned}
+    for part in (config.name for config in experiment.configs):
+        own, about = reuse.copy(kept[part]) if part in kept else _tables(experiment.name, by_name[part], store, work)
+        described[part] = about
+        for name, table in own.items():
+            table.insert(0, "experiment", part)
             if name in _NAME_THEIR_TEST_SET:
                 table["test_set"] = about["notes"]["test"]
             parts.setdefault(name, []).append(table)
@@ -99,15 +97,13 @@ def _train_and_score(name: str, plan: Plan, store: Store, work: Worker) -> Table
     return own if "metrics" in own else own | {"metrics": quality.scores(scored)}
 
 
-def _published(plan: Plan) -> results.View:
-    """The published results of the plan's experiment, if they are of the very ensembles that would be timed."""
-    config = plan.config
-    view = results.published(config.name, config.profile).views[0]
-    recipe = asdict(config.recipe) | {"precision": view.about["recipe"]["precision"]}  # which suits the hardware
-    for key, own in {"network": plan.network, "cuts": plan.cuts, "members": config.members, "recipe": recipe}.items():
-        if view.about[key] != own:
-            raise ValueError(f"{config.source}: published_scores needs {key} as published: {view.about[key]}")
-    return view
+def _tables(name: str, plan: Plan, store: Store, work: Worker) -> tuple[Tables, dict[str, Any]]:
+    if plan.config.published_scores:
+        view = reuse.scores_for(plan)
+        own, about = {"metrics": view.table("metrics")} | latency.tables(plan), view.about
+    else:
+        own, about = _train_and_score(name, plan, store, work), _describe(plan, store)
+    return blocks.tables(plan) | own, about
 
 
 def _describe(plan: Plan, store: Store) -> dict[str, Any]:

@@ -139,6 +139,7 @@ KEYS: dict[str, Reader] = {
     "repel_cuts": _list_of(_cut),
     "width": _width,
     "published_scores": _flag,
+    "keep": _list_of(_name),
     "data": _path,
     "target": _text,
     "task": _choice("classification", "regression"),
