@@ -1,4 +1,4 @@
-# The laptop profile's MNIST, with its one cheap cut and more members. The two share their first five members in the store.
+# The laptop profile's MNIST, with its one cheap cut and more members. At one precision, the two share stored members.
 profile: laptop-15
 dataset: mnist
 cuts: [SE-1]
