@@ -65,7 +65,7 @@ def test_an_error_behind_a_slider_shows_in_the_panel():
 def test_one_parameter_changes_its_profiles_file():
     view = Study("02_mnist", {"profile": "quick", "members": 2, "epochs": 1}).views[0]
     assert (view.about["dataset"], view.about["members"], len(view.cuts)) == ("digits", 2, 5)
-    with pytest.raises(ValueError, match="laptop, modern, paper, quick"):
+    with pytest.raises(ValueError, match="laptop, laptop-15, modern, paper, quick"):
         Study("02_mnist", {"profile": "huge"})
     with pytest.raises(ValueError, match="made with another members"):
         Study("02_mnist", {"results": str(view.results.folder), "members": 3})

@@ -11,6 +11,8 @@ from conftest import write_params
 
 # Checkpoints are written after every epoch, since these members train in less than the usual interval.
 PROGRAM = "from subens_lib.study import store; store.CHECKPOINT_SECONDS = 0; from subens_lib.cli import main; main()"
+# A shell's background job inherits an ignored SIGINT, which a terminal's job does not.
+HEED_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
 SETTINGS = {"cuts": "[SE-2, SE-3, DE]", "epochs": 12, "train_size": 260, "dropout_p": 0.2}
 
 
@@ -59,7 +61,7 @@ def test_a_killed_run_resumes_to_the_same_tables(tmp_path, unbroken):
     log = ""
     # In the base network, in the Monte Carlo network, in a stack of heads, and in a convolutional head.
     for done, how in ((0, signal.SIGKILL), (3, signal.SIGINT), (4, signal.SIGKILL), (6, signal.SIGTERM)):
-        process = start(tmp_path)
+        process = start(tmp_path, before=HEED_SIGINT)
         while count("outputs") < 2 * done or not count("checkpoints"):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.002)
