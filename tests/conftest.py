@@ -1,3 +1,5 @@
+import ast
+import json
 import os
 from pathlib import Path
 
@@ -5,8 +7,10 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from typer.testing import CliRunner
 
 from subens_lib import models
+from subens_lib.cli import app
 from subens_lib.study import config, datasets, experiment, params
 from subens_lib.study.store import Store
 
@@ -75,3 +79,27 @@ def real_file(name):
     if not path.exists():
         pytest.skip(f"{name} is not in SUBENS_DATA")
     return path
+
+
+def subens(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def cells(notebook):
+    return [
+        "".join(cell["source"]) for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"
+    ]
+
+
+def execute(sources, **parameters):
+    """Run a notebook's cells in this process, with `parameters` typed into the first. Gives what the cells show."""
+    names, shown = {"In": []}, []
+    typed = "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
+    for source in [sources[0] + typed, *sources[1:]]:
+        names["In"].append(source)
+        statements = ast.parse(source).body
+        last = statements.pop() if isinstance(statements[-1], ast.Expr) else None
+        exec(compile(ast.Module(statements, []), "<cell>", "exec"), names)
+        if last:
+            shown.append(eval(ast.unparse(last), names))
+    return shown

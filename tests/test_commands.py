@@ -6,17 +6,11 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from conftest import ROOT, write_params
-from typer.testing import CliRunner
+from conftest import ROOT, subens, write_params
 
 from subens_lib import files
-from subens_lib.cli import app
 
 COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
-
-
-def subens(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
 
 
 def python(*arguments):
