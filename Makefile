@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: study test test-gpu lab notebooks
+.PHONY: study test test-gpu lab notebooks docs
 
 study: $(VENV)/.installed  ## Run the quick profile: every notebook, with real training
 	$(BIN)/subens reproduce
@@ -22,6 +22,9 @@ test-gpu: $(VENV)/.tools
 
 notebooks: $(VENV)/.installed  ## Store each notebook's default outputs, for committing
 	$(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
+
+docs: $(VENV)/.installed  ## Write the tables of docs/parameters.md
+	$(BIN)/python scripts/list_parameters.py
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

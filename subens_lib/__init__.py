@@ -10,21 +10,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import metrics, models
     from .advice import advise
-    from .cutting import cut_points
+    from .cutting.cuts import cut_points
+    from .data.images import read_images
+    from .data.tables import read_csv
     from .ensemble import SubEnsemble
-    from .readers.images import read_images
-    from .readers.tables import read_csv
-    from .recipe import Recipe
+    from .study.outputs import load_outputs
+    from .training.recipe import Recipe
 
-__all__ = ["Recipe", "SubEnsemble", "advise", "cut_points", "metrics", "models", "read_csv", "read_images"]
+__all__ = [
+    "Recipe",
+    "SubEnsemble",
+    "advise",
+    "cut_points",
+    "load_outputs",
+    "metrics",
+    "models",
+    "read_csv",
+    "read_images",
+]
 
 _HOMES = {
-    "Recipe": "recipe",
+    "Recipe": "training.recipe",
     "SubEnsemble": "ensemble",
     "advise": "advice",
-    "cut_points": "cutting",
-    "read_csv": "readers.tables",
-    "read_images": "readers.images",
+    "cut_points": "cutting.cuts",
+    "load_outputs": "study.outputs",
+    "read_csv": "data.tables",
+    "read_images": "data.images",
 }
 
 

@@ -11,11 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from . import checks, metrics, streams, timing
-from .cutting import cut_points
+from . import metrics
+from .cutting.cuts import cut_points
+from .data import streams
 from .ensemble import SubEnsemble
-from .recipe import Recipe
-from .runtime import as_input, pick_device
+from .metrics.pooling import mean_and_variance
+from .support import checks, timing
+from .support.runtime import as_input, pick_device
+from .training.recipe import Recipe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -172,5 +175,5 @@ class _Trial:
     def _nll(self, outputs: Tensor, y: Tensor) -> float:
         if not self.regression:
             return metrics.nll(metrics.pool(outputs), y)
-        pooled = metrics.pool_gaussians(*metrics.mean_and_variance(outputs))
+        pooled = metrics.pool_gaussians(*mean_and_variance(outputs))
         return metrics.gaussian_nll(*pooled, y) + math.log(self.scale)

@@ -11,13 +11,18 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from . import checks, cutting, files, flops, heads, inputs, predictions, streams
-from .calibration import Calibration
-from .fast.head_training import Trainee
-from .fast.prediction import Predictor
-from .fitting import Fitting
-from .recipe import Recipe
-from .runtime import as_input, derive_seed, evaluating, pick_device
+from .cutting import cuts, flops, heads
+from .data import inputs, streams
+from .inference import exporting, predictions
+from .inference.calibration import Calibration
+from .inference.predictor import Predictor
+from .metrics.pooling import Classified, Regressed, classify
+from .support import checks, files
+from .support.runtime import as_input, derive_seed, evaluating, pick_device
+from .training import methods
+from .training.fitting import Fitting
+from .training.recipe import Recipe
+from .training.trainer import Trainee
 
 TASKS = ("classification", "regression")
 
@@ -61,8 +66,8 @@ class SubEnsemble(nn.Module):
         if isinstance(net, _ByHand):
             self.cut, (trunk, head) = None, copy.deepcopy(net)
         else:
-            self.cut = cutting.resolve(net, cut)
-            trunk, head = cutting.split(net, self.cut, example)
+            self.cut = cuts.resolve(net, cut)
+            trunk, head = cuts.split(net, self.cut, example)
         if not set(head.parameters()) or set(head.parameters()) & set(trunk.parameters()):
             raise ValueError("the head must have weights of its own")
         self._trunk_flops, features = flops.count(trunk, example)
@@ -149,13 +154,14 @@ class SubEnsemble(nn.Module):
         trained = [first, *self._fresh_heads(first, self.members)]
         trainees = [Trainee(head, i, self._seed(i), f"member {i + 1}") for i, head in enumerate(trained)]
         if joint:
-            data.jointly(trunk, trained, self._seed(0))
+            together = methods.JointNetwork(trunk, trained)
+            data.whole(together, self._seed(0), "the joint ensemble", methods.Joint(self.members))
         else:
             if not pretrained:
-                data.whole(trunk, first, self._seed(0))
+                data.whole(nn.Sequential(trunk, first), self._seed(0), "member 1")
             elif self._new_layer:
                 data.heads(trunk, trainees[:1])
-            data.heads(trunk, trainees[1:], repel)
+            data.heads(trunk, trainees[1:], methods.Repel() if repel else methods.PLAIN)
         if not all(p.isfinite().all() for part in (trunk, *trained) for p in part.parameters()):
             raise FloatingPointError(f"the weights became NaN or infinite, with {data.recipe}. Try a lower lr")
         for own, new in zip((self.trunk, *self.heads), (trunk, *trained), strict=True):
@@ -223,9 +229,10 @@ class SubEnsemble(nn.Module):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write `predict` as a program for any batch size: ONNX to a `.onnx` path, `torch.export` to a `.pt2` path."""
-        from . import exporting
-
-        exporting.export(self, Path(path))
+        own = copy.deepcopy(self).cpu().eval().requires_grad_(False)
+        # Zeros keep the user's data out of the file. An example of one row would fix the batch size.
+        own._example = own._example.new_zeros(2, *own._example.shape[1:])
+        exporting.export(own, lambda x: own._pool(own._each_member(x)), own._example.clone(), Path(path))
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_predictor": None}
@@ -249,10 +256,10 @@ class SubEnsemble(nn.Module):
         if not row:
             raise ValueError("x is empty")
 
-    def _pool(self, outputs: Tensor) -> predictions.Classified | predictions.Regressed:
+    def _pool(self, outputs: Tensor) -> Classified | Regressed:
         if self.task == "regression":
             return predictions.regress(outputs, self.units.to(outputs.device))
-        return self._calibration.apply(outputs) if self._calibration else predictions.classify(outputs)
+        return self._calibration.apply(outputs) if self._calibration else classify(outputs)
 
     def _seed(self, index: int) -> int:
         return derive_seed(self.seed, self.cut if index else "DE", index)

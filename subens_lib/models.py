@@ -11,7 +11,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from . import checks
+from .support import checks
 
 __all__ = ["digits_cnn", "mlp", "mnist_cnn", "resnet20", "svhn_vgg", "toy_mlp"]
 

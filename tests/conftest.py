@@ -1,5 +1,6 @@
 import ast
 import json
+import logging
 import os
 from pathlib import Path
 
@@ -11,10 +12,14 @@ from typer.testing import CliRunner
 
 from subens_lib import models
 from subens_lib.cli import app
-from subens_lib.study import config, datasets, experiment, params
+from subens_lib.pipeline import experiment
+from subens_lib.pipeline.running import Run
+from subens_lib.study import datasets, params
 from subens_lib.study.store import Store
+from subens_lib.support import timing
 
 ROOT = Path(__file__).parents[1]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TINY = {"dataset": "digits", "train_size": 130, "test_size": 60, "members": 3, "epochs": 2, "batch_size": 32}
 
 
@@ -24,6 +29,15 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "store"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def brief_timings():
+    """No test depends on a time, so the least number of rounds is enough."""
+    paired = timing.paired
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "paired", lambda calls, device, seconds, rounds=1: paired(calls, device, 0, rounds))
+        yield
 
 
 def pytest_runtest_setup(item):
@@ -40,6 +54,19 @@ def digits():
 @pytest.fixture
 def net():
     return with_statistics(models.digits_cnn())
+
+
+@pytest.fixture
+def newly_trained(caplog):
+    """Gives the names of the members trained since it was last called."""
+    caplog.set_level(logging.INFO, "subens")
+
+    def names():
+        found = [record.args[0].split(", ")[-1] for record in caplog.records if record.msg.startswith("Trained")]
+        caplog.clear()
+        return sorted(found)
+
+    return names
 
 
 def with_statistics(module):
@@ -63,8 +90,8 @@ def same(a, b):
 
 def run(folder, name="tiny", **changes):
     """Run a tiny experiment with its store in `folder`, and give its metrics."""
-    wanted = config.from_settings(name, params.check(TINY | {"device": "cpu"} | changes), folder, "a test")
-    out = experiment.run(wanted, experiment.plans(wanted), Store(folder / "store"), folder / "out")
+    wanted = experiment.from_settings(name, params.check(TINY | {"device": "cpu"} | changes), folder, "a test")
+    out = Run(wanted, Store(folder / "store")).finish(folder / "out")
     return pd.read_csv(out / "metrics.csv")
 
 

@@ -3,7 +3,8 @@ import torch
 from conftest import same, snapshot
 from torch.utils.data import TensorDataset
 
-from subens_lib import Recipe, SubEnsemble, advise, models, plots, streams
+from subens_lib import Recipe, SubEnsemble, advise, models, plots
+from subens_lib.data import streams
 
 ONE = 312_960  # the FLOPs of digits_cnn
 BRIEF = Recipe(3, 32)

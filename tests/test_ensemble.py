@@ -5,7 +5,8 @@ import torch
 from conftest import same, snapshot
 from torch import nn
 
-from subens_lib import SubEnsemble, dropout, metrics, models
+from subens_lib import SubEnsemble, metrics, models
+from subens_lib.training import dropout
 
 X = torch.rand(20, 1, 8, 8)
 

@@ -84,14 +84,14 @@ def test_a_copied_notebook_shows_its_tables(study, name):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_copied_notebook_trains_with_a_parameter_set(study, name):
-    parameters = {"epochs": 2} if name == "10_your_own" else {"profile": "quick", "members": 2}
+    parameters = {"epochs": 1} | ({} if name == "10_your_own" else {"profile": "quick", "members": 2})
     shown = execute(cells(study / f"notebooks/{name}.ipynb"), **parameters)
     assert any(isinstance(value, pd.DataFrame) and len(value) for value in shown)
     assert name == "10_your_own" or pd.read_csv(f"runs/quick/{name}/metrics.csv")["members"].max() == 2
 
 
 def test_every_parameter_file_is_read(study):
-    from subens_lib.commands.running import read
+    from subens_lib.cli.running import read
 
     assert len(read([study / "params"], [])) == len(list(study.glob("params/*/*.yaml"))) > 50
 
@@ -117,11 +117,12 @@ def test_a_store_gives_its_tables_with_no_training(study, tmp_path, monkeypatch,
     ("name", "needs"), [("01_toy_regression", None), ("02_mnist", "MNIST"), ("04_cifar10", "cifar-10-batches-py")]
 )
 def test_the_paper_profiles_keys_are_unchanged(study, name, needs):
-    from subens_lib.study import config, plan
+    from subens_lib.pipeline import experiment
+    from subens_lib.study import plan
 
     if needs:
         real_file(needs)
-    own = config.from_file(ROOT / f"params/paper/{name}.yaml", {"members": 2, "seeds": 1}).configs[0]
+    own = experiment.from_file(ROOT / f"params/paper/{name}.yaml", {"members": 2, "seeds": 1}).configs[0]
     assert sorted(m.key for m in plan.Plan(own).members) == json.loads(Path("paper-keys.json").read_text())[name]
 
 

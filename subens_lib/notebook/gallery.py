@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..plots.scene import Scene, Slider, cut_slider
-from ..study.results import View
+from ..analysis.results import View
+from ..plots.scene import Scene, cut_slider
+from ..study import folders, references
+from ..study.catalogue import KNOWN
 from .panel import Panel
 from .parameters import read_parameters
 
@@ -20,11 +22,14 @@ def gallery(views: list[View], namespace: Mapping[str, Any]) -> Panel | None:
     settings, found = read_parameters(namespace), {}
     for view in views:
         name = view.about["dataset"]
-        file = settings.get(f"{name}_file" if name in datasets.KNOWN else "dataset")
+        file = settings.get(f"{name}_file" if name in KNOWN else "dataset")
+        folder = folders.study() / "params" / view.results.provenance["profile"]
         if view.table("mistakes").empty:
             print(f"{view.about['title']}: no cut makes such a mistake.")
+        elif references.is_one(name) and not (folder / f"{name.split(':')[0]}.py").exists():
+            print(f"{name} is not in {folder}, so its images cannot be shown.")
         elif datasets.is_here(name, file):
-            x, y = (tensor.numpy() for tensor in datasets.load(name, file)[2:])
+            x, y = (tensor.numpy() for tensor in datasets.load(name, file, folder)[2:])
             kept = ~np.isin(y, view.about["held_out_classes"])
             found[f"{view.about['title']} ({view.name})"] = (view, x[kept], y[kept])
         else:
@@ -57,5 +62,4 @@ def _mistakes(view: View, images: np.ndarray, labels: np.ndarray) -> Scene:
             f"{cut}: {len(rows)} of the {rows['out_of'].iloc[0]} test images where it is sure and wrong, and DE is not."
         )
 
-    options = {cut: words for cut, words in cut_slider(view).options.items() if cut in set(table["method"])}
-    return scene.follow(draw, {"cut": Slider("cut", options, next(iter(options)))})
+    return scene.follow(draw, {"cut": cut_slider(view, table)})

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -42,8 +43,15 @@ class Panel:
             self._scenes[key] = self._plot(**{name: self._choices[name][label] for name, label in chosen.items()})
         return self._scenes[key]
 
+    def save_for_paper(self, path: str | os.PathLike[str]) -> None:
+        """The picture as the menus and sliders now have it: one column wide, without headline or caption."""
+        self.scene().save_for_paper(path, **self._positions())
+
+    def _positions(self) -> dict[str, Any]:
+        return {name: slider.value for name, slider in self.sliders.items()}
+
     def _rebuild(self) -> None:
-        before = {name: slider.value for name, slider in self.sliders.items()}
+        before = self._positions()
         rows = {name: self._row(own, before.get(name)) for name, own in self.scene().sliders.items()}
         self.sliders = {name: row.children[0] for name, row in rows.items()}
         self._rows.children = list(rows.values())
@@ -65,7 +73,7 @@ class Panel:
         return widgets.HBox([slider, words])
 
     def _redraw(self) -> None:
-        self.image.value = self.scene().png(**{name: slider.value for name, slider in self.sliders.items()})
+        self.image.value = self.scene().png(**self._positions())
 
     def _guarded(self, action: Callable[[], None]) -> None:
         # JupyterLab would only log an observer's exception, and leave the old picture as if it were the answer.

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..study import params
+from ..study.config import KEYS, Settings
 
 SOURCE = "the notebook's parameters"
 _HEADING = "# Parameters"
 
 
-def read_parameters(namespace: Mapping[str, Any]) -> params.Settings:
+def read_parameters(namespace: Mapping[str, Any]) -> Settings:
     """The values that the parameters cell and papermill have set in `namespace`, the notebook's `globals()`."""
     cells = _cells(namespace)
-    names = [name for cell in cells for name in _assigned(cell)] if cells else params.KEYS
+    names = [name for cell in cells for name in _assigned(cell)] if cells else KEYS
     with params.blaming(SOURCE):
         settings = params.check({name: namespace.get(name) for name in names})
     return {key: value for key, value in settings.items() if value is not None}

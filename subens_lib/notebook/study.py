@@ -3,15 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..analysis import results
+from ..analysis.results import Results, View
+from ..plots import style
 from ..plots.scene import Scene
-from ..study import config, folders, params, results
-from ..study.results import Results, View
+from ..study import folders, params
+from ..study.config import Settings
 from . import parameters
 from .panel import Panel
+
+if TYPE_CHECKING:
+    from ..study.outputs import Outputs
 
 
 class Study:
@@ -28,6 +34,9 @@ class Study:
                 name, settings, whole_file=bool({"dataset", "experiments"} & parameters.injected(namespace))
             )
         self.views = self.results.views
+        for method in (method for view in self.views for method in view.cuts):
+            style.colour(method)  # in this order, so that each has the same one in every notebook
+        self._shows_default = not settings
         self._published = self.results.folder.resolve().parents[1].name == "figures"
 
     def __repr__(self) -> str:
@@ -45,12 +54,24 @@ class Study:
         return pd.concat(tables, names=["data"])
 
     def sibling(self, name: str) -> list[View]:
-        """Another notebook's results of the same profile: from beside these, or else the published ones, if any."""
+        """Another notebook's results of the same profile: from beside these, or else the published ones, if any.
+
+        With no parameter set, they are what that notebook shows by default.
+        """
+        if not self._shows_default:
+            with suppress(FileNotFoundError):
+                return Results(self.results.folder.parent / name).views
         with suppress(FileNotFoundError):
-            return Results(self.results.folder.parent / name).views
-        with suppress(FileNotFoundError):
-            return results.published(name, self.results.provenance["profile"]).views
+            return results.published(name, None if self._shows_default else self.results.provenance["profile"]).views
         return []
+
+    def outputs(self, name: str) -> "Outputs":
+        """The members of an experiment: those behind these results, or else the published ones of their profile."""
+        from ..study.outputs import load_outputs
+
+        with suppress(FileNotFoundError):
+            return load_outputs(name, self.results.folder)
+        return load_outputs(name, None if self._shows_default else self.results.provenance["profile"])
 
     def panel(self, plot: Callable[..., Scene], **choices: Sequence[str]) -> Panel:
         """One of `plots` with its sliders, and a menu for the data set and for each of `choices`."""
@@ -68,10 +89,10 @@ class Study:
         }
 
 
-def _existing(name: str, settings: params.Settings) -> Results:
+def _existing(name: str, settings: Settings) -> Results:
     where = Path(settings["results"]).expanduser()
     found = Results(where) if len(where.parts) > 1 else results.published(name, str(where))
-    if found.provenance["name"] != name:
+    if name not in (found.provenance["name"], found.provenance.get("notebook")):
         raise ValueError(f"results holds the tables of {found.provenance['name']}, not of {name}")
     made_with = found.provenance["parameters"]
     if changed := [key for key, value in params.shareable(settings).items() if made_with.get(key) != value]:
@@ -79,21 +100,23 @@ def _existing(name: str, settings: params.Settings) -> Results:
     return found
 
 
-def _run(name: str, settings: params.Settings, whole_file: bool) -> Results:
+def _run(name: str, settings: Settings, whole_file: bool) -> Results:
     """A parameter file stands alone. Single values change the file of their profile: by default, the published one."""
-    from ..study import estimate, experiment
+    from ..pipeline import experiment
+    from ..pipeline.running import Run
+    from ..study.estimate import Estimator
     from ..study.store import Store
 
     if not whole_file:
         settings = {"profile": settings.get("profile") or results.published(name).provenance["profile"]} | settings
     folder = folders.study() / "params" / settings.get("profile", "custom")
     if whole_file:
-        wanted = config.from_settings(name, settings, folder, parameters.SOURCE)
-    elif file := next((path for path in config.parameter_files(folder) if path.stem == name), None):
-        wanted = config.from_file(file, settings)
+        wanted = experiment.from_settings(name, settings, folder, parameters.SOURCE)
+    elif file := next((path for path in params.files_in(folder) if path.stem == name), None):
+        wanted = experiment.from_file(file, settings)
     else:
         profiles = ", ".join(sorted(path.parent.name for path in folder.parent.glob(f"*/{name}.y*ml")))
         raise ValueError(f"{parameters.SOURCE}: profile must be one of {profiles}, not {settings['profile']!r}")
-    plans, store = experiment.plans(wanted), Store(folders.store())
-    print(estimate.Estimator(store).add(plans), flush=True)
-    return Results(experiment.run(wanted, plans, store, Path(wanted.settings.get("out") or folders.runs())))
+    run = Run(wanted, Store(folders.store()))
+    print(Estimator().add(run.stocks()), flush=True)
+    return Results(run.finish(Path(wanted.settings.get("out") or folders.runs())))

@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
-from .scene import Scene, Slider, cut_slider, members_slider
+from .scene import Scene, Slider, cut_and_members, cut_slider
 
 _MARKS: dict[str, dict[str, Any]] = {
     "joint": {"marker": "s", "markersize": 6},
@@ -19,12 +19,12 @@ _EXIT: dict[str, Any] = {"linestyle": ":", "marker": "."}
 def front(view: View, training: str = "plain") -> Scene:
     table, names = _calibrated(view), ("error_pct", "nll", "auroc")
     whole, own = table[table["onward"] == 1], table[table["training"] == training]
-    largest = whole[whole["members"] == view.about["members"]]
+    largest = whole[whole["members"] == whole["method"].map(view.largest)]
     scene = Scene(view.caption, 3, height=3.7, note="All are calibrated. AUROC is by entropy, and higher is better.")
     for axes, name in zip(scene.axes, names, strict=True):
         axes.plot(table["mflops"], table[name], linestyle="none")
         style.each_method(axes, whole[~whole["training"].isin(_MARKS)].query("method != 'Wider'"), "mflops", name)
-        deep = style.at(table[table["training"] == "plain"], view.cuts[-1], view.about["members"])
+        deep = style.at(table[table["training"] == "plain"], view.deepest, view.largest(view.deepest))
         style.each_method(axes, deep, "mflops", name, **_EXIT)
         for kind, mark in _MARKS.items():
             style.each_method(axes, largest[largest["training"] == kind], "mflops", name, **mark)
@@ -40,13 +40,7 @@ def front(view: View, training: str = "plain") -> Scene:
         scores = f"error {row.error_pct:.2f}%, NLL {row.nll:.3f}, AUROC {row.auroc:.3f}"
         return f"{cut}, M = {m}, {row.variant}: {scores}, for {style.flops(row.flops)}."
 
-    cuts, exits = cut_slider(view), own[own["onward"] < 1]
-    options = {cut: words for cut, words in cuts.options.items() if cut in set(exits["method"])}
-    sliders = {
-        "cut": Slider("cut", options, list(options)[max(0, len(options) - 2)]),
-        "m": members_slider(exits["members"]),
-        "onward": _onward_slider(table),
-    }
+    sliders = cut_and_members(view, own[own["onward"] < 1]) | {"onward": _onward_slider(table)}
     marks = [
         style.key(kind, color="0.5", linestyle="none", **_MARKS[kind])
         for kind in _MARKS
@@ -61,7 +55,7 @@ def exit_cost(view: View) -> Scene:
     times = view.table("exit_latency")
     table = _calibrated(view).query("training == 'plain'").merge(times, on=["method", "members", "onward"])
     table = table.eval("ood = ood_flops / 1e6")
-    note = f"M = {view.about['members']}. Time: the median of predict at batch {times['batch'].iloc[0]}"
+    note = f"M = {times['members'].iloc[0]}. Time: the median of predict at batch {times['batch'].iloc[0]}"
     scene = Scene(view.caption, 3, note=f"{note}, on {times['hardware'].iloc[0]}.")
     titles = {
         "mflops": "mean MFLOPs on ID inputs",
@@ -83,7 +77,9 @@ def exit_cost(view: View) -> Scene:
         worst = f"{style.flops(row.worst_flops)} at worst; {row.ms:.3g} ms against {curve['ms'][1.0]:.3g}"
         return f"{cut}, {onward:.0%} go on: {costs}, {worst}."
 
-    return scene.follow(draw, {"cut": cut_slider(view), "onward": _onward_slider(table)}, style.keys(view.cuts))
+    return scene.follow(
+        draw, {"cut": cut_slider(view, table), "onward": _onward_slider(table)}, style.keys(table["method"])
+    )
 
 
 def _calibrated(view: View) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
 from .scene import Scene, Slider, cut_and_members, cut_slider
 
@@ -20,7 +20,7 @@ def threshold(view: View) -> Scene:
 
     def draw(cut: str, m: int, tau: float) -> str:
         style.each_method(accuracy, table[table["members"] == m], "threshold", "accuracy", cut)
-        both = table[table["method"].isin([cut, view.cuts[-1]]) & (table["members"] == m)]
+        both = table[table["method"].isin([cut, view.deepest]) & (table["members"] == m)]
         style.each_method(kept, both, "threshold", "kept_id", cut)
         style.each_method(kept, both, "threshold", "kept_ood", cut, linestyle=":")
         row = style.at(table, cut, m).set_index("threshold").loc[tau]
@@ -33,7 +33,7 @@ def threshold(view: View) -> Scene:
 
     taus = Slider("threshold", {tau: f"confidence above {tau:g}" for tau in table["threshold"].unique().tolist()}, 0.8)
     legend = [*style.keys(table["method"]), style.key("baseline", **_BASELINE)]
-    return scene.follow(draw, cut_and_members(view) | {"tau": taus}, legend)
+    return scene.follow(draw, cut_and_members(view, table) | {"tau": taus}, legend)
 
 
 def by_members(view: View) -> Scene:
@@ -78,4 +78,4 @@ def risk(view: View) -> Scene:
             f"{cut}, M = {m}: error {errors[1.0]:.2f}% on everything, and {errors[0.8]:.2f}% on the most confident 80%."
         )
 
-    return scene.follow(draw, cut_and_members(view), style.keys(table["method"]))
+    return scene.follow(draw, cut_and_members(view, table), style.keys(table["method"]))

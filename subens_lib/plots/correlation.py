@@ -5,9 +5,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
-from .scene import Scene, cut_and_members, cut_slider, members_slider
+from .scene import Scene, cut_and_members
 
 _TITLES = {
     "newcomer": "member M against those before",
@@ -31,16 +31,17 @@ def similarity(view: View) -> Scene:
         row = style.at(table, cut, m).iloc[0]
         return f"{cut}, M = {m}: pairs correlate by {row.pairwise:.3f} and disagree on {row.disagreement_pct:.1f}%."
 
-    return scene.follow(draw, cut_and_members(view, least=2), style.keys(view.cuts))
+    return scene.follow(draw, cut_and_members(view, table), style.keys(view.cuts))
 
 
 def pairs(view: View) -> Scene:
     table = view.table("pairs").query("first != second")
-    most, deepest = int(table["first"].max()), view.cuts[-1]
+    most, deepest = int(table["first"].max()), view.deepest
     scene = Scene(view.caption, 2, height=3.6, note="Right: the deepest cut.")
     shades, span = sns.color_palette("mako", as_cmap=True), Normalize(*table["correlation"].agg(["min", "max"]))
     for axes in scene.axes:
         axes.set(xlim=(0.5, most + 0.5), ylim=(most + 0.5, 0.5), xlabel="member", ylabel="member", aspect="equal")
+        axes.set_title(" ")  # leaves room for the method's name
         axes.grid(False)
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
@@ -53,7 +54,8 @@ def pairs(view: View) -> Scene:
             rows = table[(table["method"] == method) & (table["first"] <= m) & (table["second"] <= m)]
             grid = rows.pivot(index="first", columns="second", values="correlation")
             axes.pcolormesh(grid.columns, grid.index, grid, cmap=shades, norm=span, shading="nearest")
+            axes.text(0.5, 1.02, method, transform=axes.transAxes, ha="center")
             means.append(f"{method}, mean {rows['correlation'].mean():.3f}")
         return f"M = {m}. Left: {means[0]}. Right: {means[1]}. Darker pairs are less alike."
 
-    return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(range(2, most + 1))})
+    return scene.follow(draw, cut_and_members(view, table.query("first > 1").rename(columns={"first": "members"})))

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
 from .quality import paper_marks
-from .scene import Scene, Slider, cut_and_members, cut_slider, members_slider
+from .scene import Scene, Slider, cut_and_members
 
 
 def pareto(table: pd.DataFrame, cost: str, score: str) -> pd.DataFrame:
@@ -18,7 +18,7 @@ def pareto(table: pd.DataFrame, cost: str, score: str) -> pd.DataFrame:
 
 
 def budget(view: View, choose_by: str = "nll") -> Scene:
-    # A choice made on the test set would flatter itself. A profile that holds nothing out has no other.
+    # A choice made on the test set would flatter itself. Only published scores can lack other rows to choose on.
     split = "validation" if "validation" in view.about["sizes"] else "test"
     table, judged = (view.scores(name).eval("mflops = flops / 1e6") for name in ("test", split))
     theirs, whole = paper_marks(view), table["mflops"].min()
@@ -52,11 +52,12 @@ def budget(view: View, choose_by: str = "nll") -> Scene:
     limits = np.geomspace(whole * 1.01, table["mflops"].max() * 1.01, 13).tolist()
     budgets = Slider("budget", {most: style.flops(most * 1e6) for most in limits}, limits[8])
     legend = [*style.keys(table["method"], paper=len(theirs) > 0), style.key("Pareto front", color="0.85", lw=7)]
-    return scene.follow(draw, cut_and_members(view) | {"most": budgets}, legend)
+    return scene.follow(draw, cut_and_members(view, table) | {"most": budgets}, legend)
 
 
 def latency(view: View) -> Scene:
-    table = view.table("latency").merge(view.scores()[["method", "members", "flops"]]).eval("mflops = flops / 1e6")
+    table = view.table("latency").query("method in @view.cuts")
+    table["mflops"] = [view.flops(row.method, row.members) / 1e6 for row in table.itertuples()]
     tables = dict(list(table.groupby("batch")))
     scene = Scene(view.caption, len(tables), note=f"Median time of predict, on {table['hardware'].iloc[0]}.")
     for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
@@ -67,10 +68,10 @@ def latency(view: View) -> Scene:
         ratios = []
         for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
             style.highlight(axes, rows, "mflops", "ms", cut, m)
-            own, deepest = (style.at(rows, method, m).iloc[0] for method in (cut, view.cuts[-1]))
+            own, deepest = (style.at(rows, method, m).iloc[0] for method in (cut, view.deepest))
             ratios.append(f"{own.speedup:.2f}x at batch {batch}")
         return (
-            f"{cut}, M = {m} against {view.cuts[-1]}: {deepest.flops / own.flops:.2f}x in FLOPs, {', '.join(ratios)}."
+            f"{cut}, M = {m} against {view.deepest}: {deepest.mflops / own.mflops:.2f}x in FLOPs, {', '.join(ratios)}."
         )
 
-    return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(table["members"])}, style.keys(view.cuts))
+    return scene.follow(draw, cut_and_members(view, table), style.keys(view.cuts))

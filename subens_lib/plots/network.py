@@ -4,32 +4,40 @@ import numpy as np
 from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.patches import Rectangle
 
-from ..study.results import View
-from . import style
+from ..analysis.results import View
+from . import printing, style
 from .scene import Scene, cut_slider, members_slider
 
 MOST = 15
 
 
 def network(view: View) -> Scene:
-    blocks = view.table("blocks")
+    blocks = view.table("blocks").fillna({"layers": ""})
+    head_of = view.table("heads").set_index("method")["head"]
     costs, count = blocks["flops"].to_numpy(), len(blocks)
-    scene = Scene(view.caption, 2, height=3.6, note="FLOPs are counted, per example.", width_ratios=[3, 1.1])
+    scene = Scene(
+        view.caption,
+        2,
+        height=3.6,
+        note="Each coloured row is one member's head. FLOPs are counted, per example.",
+        width_ratios=[3, 1.1],
+    )
     drawing, bars = scene.axes
     drawing.set(xlim=(-0.55, count + 0.5), ylim=(-MOST / 2 - 3.6, MOST / 2 + 0.3))
     drawing.axis("off")
     drawing.text(-0.3, 0, "input", ha="right", va="center")
     drawing.text(count + 0.25, 0, "mean", va="center")
     for i, block in enumerate(blocks.itertuples()):
-        words = f"{block.block}\n{block.layers}\n{style.flops(costs[i])}"
-        drawing.text(i + 0.45, -MOST / 2 - 0.5, words, ha="center", va="top", size=7.5)
+        detail = f"\n{block.layers}\n{style.flops(costs[i])}"
+        for words, gid in ((block.block, None), (detail, printing.SCREEN_ONLY)):
+            drawing.text(i + 0.45, -MOST / 2 - 0.5, words, ha="center", va="top", size=7.5, gid=gid)
     bars.set(ylim=(0, 1.05 * MOST * costs.sum() / 1e6), xlim=(-0.6, 2.6), ylabel="MFLOPs")
     bars.set_xticks(range(3), ["one\nnetwork", "this\ncut", "DE"])
     bars.xaxis.grid(False)
     bars.bar([0], [costs.sum() / 1e6], color="0.7")
 
     def draw(cut: str, m: int) -> str:
-        shared = list(blocks["method"]).index(cut) if cut != "DE" else 0
+        shared = count - len(head_of[cut].split(", "))
         rows, colour = np.arange(m) - (m - 1) / 2, style.colour(cut)
         start, fork = (-0.27, 0), (shared - 0.25, 0)
         wires = [[start, fork], *([fork, (shared + 0.1, y), (count - 0.2, y), (count + 0.2, 0)] for y in rows)]
@@ -44,5 +52,5 @@ def network(view: View) -> Scene:
         saving = m * costs.sum() / (once + each)
         return f"{cut}, M = {m}: {style.flops(once + each)}. A deep ensemble of {m} costs {saving:.2f} times as much."
 
-    legend = [style.key("trunk: shared, and run once. Each coloured row is one member's head", color="0.7", lw=7)]
+    legend = [style.key("trunk: shared, and run once", color="0.7", lw=7)]
     return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(range(1, MOST + 1), 5)}, legend)

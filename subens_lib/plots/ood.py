@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
 from .scene import Scene, cut_and_members
 
@@ -28,7 +28,7 @@ def detection(view: View, score: str = "entropy") -> Scene:
         row = style.at(found, cut, m).iloc[0]
         return f"{cut}, M = {m}: AUROC {row.auroc:.3f}, AUPR {row.aupr:.3f}, FPR95 {row.fpr_at_95_tpr:.3f}."
 
-    return scene.follow(draw, cut_and_members(view), style.keys(curves["method"]))
+    return scene.follow(draw, cut_and_members(view, found), style.keys(curves["method"]))
 
 
 def scaling(view: View) -> Scene:
@@ -50,7 +50,7 @@ def scaling(view: View) -> Scene:
         fair, unfair = (style.at(t, cut, m)["auroc"].iloc[0] - style.at(t, cut, 1)["auroc"].iloc[0] for t in tables)
         return f"{cut}, from M = 1 to {m}: AUROC moves by {fair:+.3f} when scaled alike, and by {unfair:+.3f} when not."
 
-    return scene.follow(draw, cut_and_members(view), style.keys(found["method"]))
+    return scene.follow(draw, cut_and_members(view, found), style.keys(found["method"]))
 
 
 def _means(view: View, score: str) -> pd.DataFrame:

@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..study import paper
-from ..study.results import View
+from ..analysis import paper
+from ..analysis.results import View
 from . import style
 from .scene import Scene, cut_and_members
 
@@ -35,18 +35,18 @@ def quality(view: View) -> Scene:
         scores = f"error {row.error_pct:.2f}%, NLL {row.nll:.3f}, ECE {row.ece:.3f}"
         return f"{cut}, M = {m}: {scores}, for {style.flops(row.flops)}."
 
-    return scene.follow(draw, cut_and_members(view), style.keys(table["method"], paper=len(theirs) > 0))
+    return scene.follow(draw, cut_and_members(view, table), style.keys(table["method"], paper=len(theirs) > 0))
 
 
 def gains(view: View, against: str = "M = 1") -> Scene:
-    table = view.table("differences").query("against == @against")
-    methods, names = list(view.about["cuts"]), ("error_pct", "nll")
-    reference = "its own first member" if against == "M = 1" else "DE of the same M"
+    table = view.with_intervals("differences").query("against == @against")
+    methods, names = list(dict.fromkeys([*view.cuts, *table["method"]])), ("error_pct", "nll")
+    reference = "one network" if against == "M = 1" else "DE of the same M"
     kind = f"Bars: {table['interval'].iloc[0]}. " if len(table) else ""
     scene = Scene(view.caption, 2, height=2.8, note=f"{kind}Left of the line is better.", sharey=True)
     for axes, name in zip(scene.axes, names, strict=True):
         rows = table[table["score"] == name]
-        axes.plot([0, *rows["low"], *rows["high"]], [0] * (1 + 2 * len(rows)), linestyle="none")
+        axes.plot([0, *rows["low"], *rows["difference"], *rows["high"]], [0] * (1 + 3 * len(rows)), linestyle="none")
         axes.axvline(0, color="0.3", linewidth=1)
         axes.set(xlabel=f"{style.LABELS[name]}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params("x", nbins=6)
@@ -62,14 +62,14 @@ def gains(view: View, against: str = "M = 1") -> Scene:
         if own.empty:
             return f"{cut}, M = {m} has nothing to be compared with here: move a slider."
         row = own.iloc[0]
-        change = f"{row.difference:+.2f} points of error ({row.low:+.2f} to {row.high:+.2f})"
+        change = f"{row.difference:+.2f} points of error ({style.interval(row, '+.2f')})"
         return f"{cut}, M = {m} against {reference}: {change}."
 
-    return scene.follow(draw, cut_and_members(view))
+    return scene.follow(draw, cut_and_members(view, view.scores()))
 
 
 def reliability(view: View) -> Scene:
-    table, scores, deepest = view.table("reliability"), view.scores(), view.cuts[-1]
+    table, scores, deepest = view.table("reliability"), view.scores(), view.deepest
     scene = Scene(view.caption, 2, note="15 equal bins. A bin with few examples is mostly noise.")
     curve, counts = scene.axes
     curve.plot([0, 1], [0, 1], ":", color="0.5")
@@ -78,10 +78,11 @@ def reliability(view: View) -> Scene:
     counts.set(xlabel="confidence", ylabel="test examples in the bin")
 
     def draw(cut: str, m: int) -> str:
-        rows = table[table["method"].isin([cut, deepest]) & (table["members"] == m)]
+        rows = pd.concat(style.up_to(table, method, m) for method in dict.fromkeys([cut, deepest]))
         style.each_method(curve, rows, "confidence", "accuracy", cut, marker="o", markersize=4)
         style.each_method(counts, rows, "confidence", "count", cut, marker="o", markersize=4)
-        own, other = (style.at(scores, method, m)["ece"].iloc[0] for method in (cut, deepest))
-        return f"{cut}, M = {m}: ECE {own:.3f} ({deepest}: {other:.3f}). Below the diagonal is overconfident."
+        own, other = (style.up_to(scores, method, m).iloc[0] for method in (cut, deepest))
+        beside = f"{deepest}, M = {other.members}: {other.ece:.3f}"
+        return f"{cut}, M = {m}: ECE {own.ece:.3f} ({beside}). Below the diagonal is overconfident."
 
-    return scene.follow(draw, cut_and_members(view), style.keys(view.cuts))
+    return scene.follow(draw, cut_and_members(view, scores), style.keys(view.cuts))

@@ -2,12 +2,14 @@
 
 import io
 import math
+import os
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -15,8 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
-from ..study.results import FIGURES, View
-from . import style
+from ..analysis.results import FIGURES, View
+from . import printing, style
 
 WIDTH = 9.6
 
@@ -27,14 +29,22 @@ class Slider:
     options: Mapping[Any, str]
     """Each position's value, and its words."""
     start: Any
+    only: Mapping[str, list[int]] = field(default_factory=dict)
+    """For M: the positions that each cut has, since some stop sooner than others."""
 
 
-def cut_slider(view: View) -> Slider:
+def cut_slider(view: View, table: pd.DataFrame | None = None) -> Slider:
+    """For the cuts that `table` has rows of, or for all."""
     layers = dict(view.table("blocks")[["block", "layers"]].to_numpy())
-    heads = dict(view.table("heads")[["method", "head"]].to_numpy())
-    named = {cut: ", ".join(f"{block} ({layers[block]})" for block in heads[cut].split(", ")) for cut in view.cuts}
-    options = {cut: f"{cut}. Head: {'the whole network' if cut == 'DE' else named[cut]}" for cut in view.cuts}
-    return Slider("cut", options, view.cuts[min(1, max(0, len(view.cuts) - 2))])
+    options = {}
+    for cut, head in view.table("heads")[["method", "head"]].to_numpy():
+        if cut in view.cuts and (table is None or cut in set(table["method"])):
+            blocks = ", ".join(
+                f"{block} ({layers[block]})" if pd.notna(layers[block]) else block for block in head.split(", ")
+            )
+            options[cut] = f"{cut}. Head: {'the whole network' if view.about['cuts'][cut] == 'DE' else blocks}"
+    plain = [cut for cut in options if cut in view.plain_cuts] or list(options)
+    return Slider("cut", options, plain[1] if len(plain) > 2 else plain[0])
 
 
 def members_slider(sizes: Iterable[int], start: int | None = None) -> Slider:
@@ -42,8 +52,11 @@ def members_slider(sizes: Iterable[int], start: int | None = None) -> Slider:
     return Slider("M", options, start or max(options))
 
 
-def cut_and_members(view: View, least: int = 1) -> dict[str, Slider]:
-    return {"cut": cut_slider(view), "m": members_slider(range(least, view.about["members"] + 1))}
+def cut_and_members(view: View, table: pd.DataFrame) -> dict[str, Slider]:
+    """Both sliders, for the cuts and the values of M that `table` has rows of."""
+    sizes = {cut: sorted(set(table["members"][table["method"] == cut])) for cut in view.cuts}
+    members = members_slider(m for own in sizes.values() for m in own)
+    return {"cut": cut_slider(view, table), "m": replace(members, only=sizes)}
 
 
 class Scene:
@@ -60,14 +73,14 @@ class Scene:
         self.sliders: dict[str, Slider] = {}
 
     def follow(self, draw: Callable[..., str], sliders: dict[str, Slider], legend: Iterable[Artist] = ()) -> "Scene":
-        self._draw, self.sliders = draw, sliders
-        height, handles = self.figure.get_figheight(), list(legend)
-        rows = math.ceil(len(handles) / 9)
+        self._draw, self.sliders, self._legend = draw, sliders, list(legend)
+        height, columns = self.figure.get_figheight(), style.legend_columns(self._legend, WIDTH) if self._legend else 1
+        rows = math.ceil(len(self._legend) / columns)
         bottom = (self._below + 0.12 * bool(rows) + 0.18 * rows) / height
         with style.theme():
-            if handles:
-                where, columns = (0.5, self._below / height), math.ceil(len(handles) / rows)
-                self.figure.legend(handles=handles, loc="lower center", bbox_to_anchor=where, ncols=columns)
+            if self._legend:
+                where = (0.5, self._below / height)
+                self.figure.legend(handles=self._legend, loc="lower center", bbox_to_anchor=where, ncols=columns)
             for axes in self.axes:
                 axes.title.set_fontsize(9.5)
             ConstrainedLayoutEngine(rect=(0, bottom, 1, 1 - bottom - self._above / height)).execute(self.figure)
@@ -82,8 +95,12 @@ class Scene:
         for artist in self._artists():
             if artist not in self._fixed:
                 artist.remove()
+        at, note = {name: slider.start for name, slider in self.sliders.items()} | positions, ""
+        if "m" in at and (sizes := self.sliders["m"].only.get(at.get("cut", ""))) and at["m"] not in sizes:
+            note = f"No M = {at['m']} for this cut. "
+            at["m"] = max((m for m in sizes if m < at["m"]), default=sizes[0])
         with style.theme():
-            headline = self._draw(**{name: slider.start for name, slider in self.sliders.items()} | positions)
+            headline = note + self._draw(**at)
             self._write(self.figure.get_figheight() - 0.28, headline, size=10.5)
         return headline
 
@@ -105,6 +122,11 @@ class Scene:
             for suffix in FIGURES:
                 undated = {"CreationDate": None} if suffix == ".pdf" else {"Software": None}
                 self.figure.savefig(folder / f"figure-{name}{suffix}", metadata=undated)
+
+    def save_for_paper(self, path: str | os.PathLike[str], **positions: Any) -> None:
+        """One column wide, without headline or caption. The path's ending gives the format, such as `.pdf`."""
+        self.move(**positions)
+        printing.save(self.figure, self.axes, self._legend, Path(path))
 
     def _artists(self) -> list[Artist]:
         return [*self.figure.texts, *(artist for axes in self.axes for artist in axes.get_children())]

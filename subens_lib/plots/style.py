@@ -1,14 +1,19 @@
 """What all plots share: one colour per method, and the lines that put a method beside the others."""
 
+import colorsys
+import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from itertools import accumulate
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 import seaborn as sns
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
@@ -22,7 +27,8 @@ _COLOURS = {
     "MC-Dropout": "#56B4E9",
     "MC-DropConnect": "#D55E00",
 }
-_OTHER_CUTS = ("#882255", "#999933", "#332288", "#44AA99")
+_SPARE = ("#882255", "#999933", "#332288", "#AA4499", "#8C564B", "#00C2C7", "#EE3377", "#888888")
+_given: dict[str, str] = {}
 LABELS = {
     "error_pct": "error (%)",
     "nll": "NLL",
@@ -50,11 +56,19 @@ def theme() -> AbstractContextManager[None]:
 
 
 def colour(method: str) -> str:
-    return _COLOURS.get(method) or _OTHER_CUTS[zlib.crc32(method.encode()) % len(_OTHER_CUTS)]
+    """Any other method gets a spare colour by its name, or if that is taken the next. No two share one."""
+    if method not in _COLOURS and method not in _given:
+        number = zlib.crc32(method.encode())
+        turn = number % len(_SPARE)
+        free = [spare for spare in _SPARE[turn:] + _SPARE[:turn] if spare not in _given.values()]
+        _given[method] = free[0] if free else to_hex(colorsys.hsv_to_rgb(number / 2**32, 0.8, 0.7))
+    return _COLOURS.get(method) or _given[method]
 
 
 def line(method: str) -> dict[str, Any]:
-    return {"color": colour(method), "linestyle": "--" if method.startswith("MC-") else "-"}
+    is_a_researchers = " " in method
+    dashes = "--" if method.startswith("MC-") else "-." if is_a_researchers else "-"
+    return {"color": colour(method), "linestyle": dashes}
 
 
 def paper_mark(method: str = "DE") -> dict[str, Any]:
@@ -68,6 +82,13 @@ def key(label: str, **look: Any) -> Line2D:
 def keys(methods: Iterable[str], paper: bool = False) -> list[Line2D]:
     own = [key(method, **line(method)) for method in dict.fromkeys(methods)]
     return [*own, key("the paper's", **paper_mark())] if paper else own
+
+
+def legend_columns(handles: Sequence[Artist], inches: float) -> int:
+    """As few rows as fit that width, evenly filled."""
+    widths = sorted((0.5 + 0.068 * len(str(handle.get_label())) for handle in handles), reverse=True)
+    across = max(1, sum(total <= inches for total in accumulate(widths)))
+    return math.ceil(len(handles) / math.ceil(len(handles) / across))
 
 
 def each_method(axes: Axes, table: pd.DataFrame, x: str, y: str, chosen: str | None = None, **look: Any) -> None:
@@ -110,6 +131,16 @@ def dot(axes: Axes, x: float, y: float, color: Any) -> None:
 
 def at(table: pd.DataFrame, method: str, m: int) -> pd.DataFrame:
     return table[(table["method"] == method) & (table["members"] == m)]
+
+
+def up_to(table: pd.DataFrame, method: str, m: int) -> pd.DataFrame:
+    """The rows at `m`, or for a method that stops sooner, its last."""
+    rows = table[(table["method"] == method) & (table["members"] <= m)]
+    return rows[rows["members"] == rows["members"].max()]
+
+
+def interval(row: Any, digits: str) -> str:
+    return "no interval" if pd.isna(row.low) else f"{row.low:{digits}} to {row.high:{digits}}"
 
 
 def flops(count: float) -> str:

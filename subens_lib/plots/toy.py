@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ..study import paper
-from ..study.results import View
+from ..analysis import paper
+from ..analysis.results import View
 from . import style
 from .scene import Scene, cut_and_members
 
@@ -20,8 +20,8 @@ def bands(view: View) -> Scene:
 
     def draw(cut: str, m: int) -> str:
         widths = []
-        for axes, method in zip(scene.axes, (cut, view.cuts[-1]), strict=True):
-            band = style.at(table, method, m)
+        for axes, method in zip(scene.axes, (cut, view.deepest), strict=True):
+            band = style.up_to(table, method, m)
             _band(axes, band, table[(table["method"] == method) & (table["members"] <= m)], method)
             widths.append(f"{band.loc[band['x'].abs() > 4, 'deviation'].mean():.2f} for {method}")
         return f"M = {m}. Beyond the training data, the mean predicted deviation is {' and '.join(widths)}."
@@ -34,7 +34,7 @@ def bands(view: View) -> Scene:
         style.key("2 deviations: noise alone", color="0.6", lw=7),
         style.key("with disagreement", color="0.85", lw=7),
     ]
-    return scene.follow(draw, cut_and_members(view), legend)
+    return scene.follow(draw, cut_and_members(view, table), legend)
 
 
 def _band(axes: Axes, band: pd.DataFrame, members: pd.DataFrame, method: str) -> None:
@@ -66,4 +66,4 @@ def toy_nll(view: View) -> Scene:
             f"where the 95% interval holds {test.coverage_95:.0%} of the points."
         )
 
-    return scene.follow(draw, cut_and_members(view), style.keys(view.cuts, paper=True))
+    return scene.follow(draw, cut_and_members(view, tables["test"]), style.keys(view.cuts, paper=True))

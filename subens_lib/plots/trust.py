@@ -1,14 +1,14 @@
 """Closeness to the deep ensemble, and what shifted data does to scores and to conformal sets."""
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
-from .scene import Scene, Slider, cut_slider, members_slider
+from .scene import Scene, Slider, cut_and_members
 
 _UNITS = {"noise": "noise of deviation {:g}", "blur": "a blur of {:g} pixels", "rotation": "a turn of {:g} degrees"}
 
 
 def closeness(view: View) -> Scene:
-    table, most = view.table("closeness"), view.about["members"]
+    table, most = view.with_intervals("closeness"), view.largest("DE")
     titles = {
         "gain_kept": "share of DE's gain in NLL",
         "equivalent": "deep-ensemble equivalent",
@@ -28,11 +28,11 @@ def closeness(view: View) -> Scene:
             style.highlight(axes, rows, "members", "value", cut, m)
         kept, worth, _ = (style.at(rows, cut, m).iloc[0] for rows in tables)
         return (
-            f"{cut}, M = {m} keeps {kept.value:.0%} of DE's gain ({kept.low:.0%} to {kept.high:.0%}), "
-            f"and is worth {worth.value:.1f} whole networks ({worth.low:.1f} to {worth.high:.1f})."
+            f"{cut}, M = {m} keeps {kept.value:.0%} of DE's gain ({style.interval(kept, '.0%')}), "
+            f"and is worth {worth.value:.1f} whole networks ({style.interval(worth, '.1f')})."
         )
 
-    return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(table["members"])}, style.keys(view.cuts))
+    return scene.follow(draw, cut_and_members(view, table), style.keys(view.cuts))
 
 
 def shift(view: View, kind: str = "noise") -> Scene:
@@ -48,9 +48,10 @@ def conformal(view: View, kind: str = "noise", level: str = "99%") -> Scene:
 
 def _against_severity(view: View, kind: str, labels: dict[str, str], words: str, promise: float | None = None) -> Scene:
     table = view.table("shift").query("kind == @kind").eval("accuracy = 100 - error_pct")
-    alone = style.at(table, view.cuts[-1], 1)
-    note = f"Shifted: the first {view.about['sizes'][f'{kind}-1']:,} test images. Calibrated on clean validation data."
-    scene = Scene(view.caption, len(labels), note=note)
+    alone = style.at(table, view.deepest, 1)
+    shifted = view.about["sizes"].get(f"{kind}-1")
+    note = f"Shifted: the first {shifted:,} test images." if shifted else "These members have seen no shifted images."
+    scene = Scene(view.caption, len(labels), note=f"{note} Calibrated on clean validation data.")
     for axes, (name, label) in zip(scene.axes, labels.items(), strict=True):
         axes.plot(table["severity"], table[name], linestyle="none")
         axes.plot(alone["severity"], alone[name], ":", color="0.5")
@@ -68,9 +69,5 @@ def _against_severity(view: View, kind: str, labels: dict[str, str], words: str,
         return f"{cut}, M = {m}, {severities[severity]}: {words.format(**row)}."
 
     severities = {int(r.severity): _UNITS[kind].format(r.amount) if r.severity else "clean" for r in alone.itertuples()}
-    sliders = {
-        "cut": cut_slider(view),
-        "m": members_slider(table["members"]),
-        "severity": Slider("severity", severities, 2),
-    }
+    sliders = cut_and_members(view, table) | {"severity": Slider("severity", severities, 2 if shifted else 0)}
     return scene.follow(draw, sliders, legend)

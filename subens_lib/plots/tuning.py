@@ -2,7 +2,7 @@
 
 import seaborn as sns
 
-from ..study.results import View
+from ..analysis.results import View
 from . import style
 from .scene import Scene, Slider, members_slider
 

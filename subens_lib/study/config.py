@@ -1,16 +1,33 @@
-"""A checked configuration: what one parameter file asks for."""
+"""Every parameter, declared once: its kind and limits, its default, and its line in docs/parameters.md."""
 
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from ..recipe import Recipe
-from . import params
-from .params import Settings
+from ..support import checks
+from ..training import recipe as recipes
+from ..training.recipe import Recipe
+from . import kinds
+from .catalogue import KNOWN, NETWORKS
+from .kinds import CUT, FLAG, NAME, PATH, PROBABILITY, TEXT, Kind, choice, list_of, whole
 
 MAX_TRAININGS = 20_000
-WALKTHROUGH = "10_your_own"
-"""The one notebook that works on the reader's data by itself, without the store."""
-_RECIPE = ("epochs", "batch_size", "lr", "weight_decay", "flip", "shift", "precision")
+DATA, METHODS, TRAINING, ANALYSES, OWN_DATA = "Data", "Methods", "Training", "Analyses", "Notebook 10"
+_READ_FROM_FILES = [name for name in KNOWN if name != "toy"]
+
+Settings = dict[str, Any]
+
+
+class Parameter(NamedTuple):
+    group: str
+    kind: Kind
+    default: Any
+    help: str
+
+
+def _key(group: str, kind: Kind, default: Any, help: str) -> Any:
+    return field(default=default, metadata={"parameter": Parameter(group, kind, default, help)})
 
 
 @dataclass(frozen=True)
@@ -19,124 +36,170 @@ class Config:
 
     name: str
     source: str
-    profile: str
-    dataset: str
-    recipe: Recipe
+    """Where it was written, for errors."""
+    folder: Path = Path()
+    """Where the Python files that it names are."""
     files: dict[str, str] = field(default_factory=dict)
-    held_out_classes: list[int] = field(default_factory=list)
-    ood: str | None = None
-    hold_out: bool = True
-    train_size: int | None = None
-    test_size: int | None = None
-    network: str | None = None
-    cuts: list[str] = field(default_factory=lambda: ["SE-1", "DE"])
-    members: int = 5
-    seeds: int = 1
-    dropout_p: float | None = None
-    dropout_cut: str = "SE-1"
-    dropconnect_p: float | None = None
-    dropconnect_cut: str = "SE-1"
-    drop_probabilities: list[float] = field(default_factory=list)
-    joint_cuts: list[str] = field(default_factory=list)
-    repel_cuts: list[str] = field(default_factory=list)
-    width: float | None = None
+    """The keys that end in `_file`, by data set."""
     shifted: bool = False
     """Whether members are also scored on noisy, blurred and rotated test images."""
-    published_scores: bool = False
-    """Whether the scores are the published ones, so that no member is needed."""
-    device: str | None = None
-    cuda_graphs: bool = False
+
+    dataset: str = _key(DATA, choice(KNOWN, npz=True, reference=True), "", "See [data](data.md)")
+    ood: str | None = _key(
+        DATA, choice(_READ_FROM_FILES, npz=True, reference=True), None, "The data set whose test set is the OOD set"
+    )
+    held_out_classes: Sequence[int] = _key(
+        DATA, list_of(whole(0, 100_000)), (), "Classes that are never trained on. Without `ood`, they are the OOD set"
+    )
+    hold_out: bool = _key(
+        DATA, FLAG, True, "Keep the last 5,000 training examples (a tenth of a small set) for validation"
+    )
+    train_size: int | None = _key(DATA, whole(2, 10**9), None, "Use only the first so many training examples")
+    test_size: int | None = _key(
+        DATA, whole(2, 10**9), None, "Use only the first so many validation, test and OOD examples"
+    )
+
+    network: str | None = _key(
+        METHODS,
+        choice(NETWORKS, reference=True),
+        None,
+        "By default the data set's. `digits_cnn` takes any image, and `mlp` any row",
+    )
+    cuts: Sequence[str] = _key(
+        METHODS,
+        list_of(CUT),
+        ("SE-1", "DE"),
+        "`SE-k`, `DE`, or the submodule where the head starts, such as `stack3.1`",
+    )
+    methods: Sequence[str] = _key(
+        METHODS, list_of(kinds.REFERENCE), (), "Your own, each tried at every cut ([extending](extending.md#a-method))"
+    )
+    members: int = _key(
+        METHODS,
+        whole(1, checks.MAX_MEMBERS),
+        5,
+        "The largest M. Every smaller M comes with it. For a Monte Carlo method, the number of samples",
+    )
+    seeds: int = _key(METHODS, whole(1, 100), 1, "Repeats of the whole experiment, each with its own base network")
+    dropout_p: float | None = _key(METHODS, PROBABILITY, None, "Train an MC-Dropout baseline with this probability")
+    dropout_cut: str = _key(
+        METHODS,
+        CUT,
+        "SE-1",
+        "Dense and convolutional layers are random from this cut on. What comes before counts once in the FLOPs",
+    )
+    dropconnect_p: float | None = _key(METHODS, PROBABILITY, None, "The same for MC-DropConnect")
+    dropconnect_cut: str = _key(METHODS, CUT, "SE-1", "The same for MC-DropConnect")
+
+    recipe: str = _key(TRAINING, choice(recipes.DEFAULTS), Recipe.name, "See the [API](api.md#recipe)")
+    epochs: int = _key(TRAINING, whole(*recipes.LIMITS["epochs"]), Recipe.epochs, "For the base network and each head")
+    batch_size: int = _key(TRAINING, whole(2, recipes.LIMITS["batch_size"][1]), Recipe.batch_size, "Examples in a step")
+    lr: float | None = _key(TRAINING, kinds.POSITIVE, None, "The learning rate. By default the recipe's")
+    weight_decay: float | None = _key(TRAINING, kinds.NOT_NEGATIVE, None, "By default the recipe's")
+    flip: bool = _key(TRAINING, FLAG, Recipe.flip, "Mirror images at random")
+    shift: int = _key(TRAINING, whole(*recipes.LIMITS["shift"]), Recipe.shift, "Move images by up to this many pixels")
+    precision: str = _key(
+        TRAINING,
+        choice(recipes.PRECISIONS),
+        Recipe.precision,
+        "`bfloat16` trains under autocast, which is faster only on hardware that has it. Scoring is always float32",
+    )
+    device: str | None = _key(
+        TRAINING, TEXT, None, "Such as `cuda:1`. By default CUDA, MPS or the CPU: the first there"
+    )
+    cuda_graphs: bool = _key(
+        TRAINING, FLAG, False, "Train up to 15 members at once ([reproducing](reproducing.md#on-a-gpu))"
+    )
+
+    profile: str = _key(ANALYSES, NAME, "", "The name under which results are written. By default the file's folder")
+    notebook: str | None = _key(
+        ANALYSES, NAME, None, "For a file with a name of its own: the notebook whose tables it gets, such as `05_ood`"
+    )
+    experiments: Sequence[str] = _key(
+        ANALYSES, list_of(NAME), (), "Parameter files in the same folder, such as `[03_svhn, 04_cifar10]`"
+    )
+    keep: Sequence[str] = _key(
+        ANALYSES,
+        list_of(NAME),
+        (),
+        "Those of `experiments` whose rows are copied from the analysis's published tables. They need no members or "
+        "data, and no other key affects them. Not for notebook 09",
+    )
+    same_members: bool = _key(
+        ANALYSES,
+        FLAG,
+        False,
+        "Notebooks 08, 11 and 12 build on the experiments' own members, and do not train them again beside a "
+        "validation set. 08 then trains only the random layers, on the base network's trunk, and 12 shifts no images",
+    )
+    drop_probabilities: Sequence[float] = _key(
+        ANALYSES, list_of(PROBABILITY), (), "The values of p that notebook 08 tries"
+    )
+    published_scores: bool = _key(
+        ANALYSES,
+        FLAG,
+        False,
+        "Notebook 09 trains nothing. It takes its experiments' published scores, with their provenance, and measures "
+        "the times here",
+    )
+    joint_cuts: Sequence[str] = _key(ANALYSES, list_of(CUT), (), "The cuts that notebook 11 also trains jointly")
+    repel_cuts: Sequence[str] = _key(ANALYSES, list_of(CUT), (), "The cuts that notebook 11 also trains with repulsion")
+    width: float | None = _key(
+        ANALYSES, kinds.factor(8), None, "Notebook 11 also trains one network with this many times the channels"
+    )
+    results: str | None = _key(
+        ANALYSES, TEXT, None, "In a notebook: train nothing, and show this published profile or this folder"
+    )
+    out: str | None = _key(ANALYSES, PATH, None, "Where results go, by default `runs/`. The commands have `--out`")
+
+    data: str | None = _key(
+        OWN_DATA, PATH, None, "A CSV file, or a folder with a subfolder of images per class. By default the digits"
+    )
+    target: str | None = _key(OWN_DATA, TEXT, None, "The CSV column to predict. By default the last")
+    task: str | None = _key(OWN_DATA, choice(("classification", "regression")), None, "By default from the target")
+    budget: float = _key(OWN_DATA, kinds.POSITIVE, 3, "In multiples of one network's FLOPs")
+
+    @property
+    def training(self) -> Recipe:
+        own = {key.name: getattr(self, key.name) for key in fields(Recipe) if key.name != "name"}
+        return Recipe(name=self.recipe, **own)
 
     @property
     def baselines(self) -> list[tuple[str, str, float]]:
         """The (method, cut, p) of each Monte Carlo network."""
-        own = {
-            "MC-Dropout": (self.dropout_cut, self.dropout_p),
-            "MC-DropConnect": (self.dropconnect_cut, self.dropconnect_p),
-        }
-        return [
-            (method, cut, p) for method, (cut, one) in own.items() for p in self.drop_probabilities or [one or 0] if p
-        ]
+        found = []
+        for method, cut, own in (
+            ("MC-Dropout", self.dropout_cut, self.dropout_p),
+            ("MC-DropConnect", self.dropconnect_cut, self.dropconnect_p),
+        ):
+            found += [(method, cut, p) for p in self.drop_probabilities or [own or 0] if p]
+        return found
+
+    @property
+    def named_cuts(self) -> list[tuple[str, str]]:
+        """Each cut in use, with the key that names it."""
+        listed = [(key, cut) for key in ("cuts", "joint_cuts", "repel_cuts") for cut in getattr(self, key)]
+        return listed + [(f"{method.removeprefix('MC-').lower()}_cut", cut) for method, cut, _ in self.baselines]
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """A notebook's settings, and the configurations whose members it reads."""
-
-    name: str
-    profile: str
-    settings: Settings
-    configs: list[Config]
-
-
-def from_file(path: Path, overrides: Settings) -> Experiment:
-    own = params.read(path)
-    return from_settings(path.stem, {"profile": path.resolve().parent.name} | own | overrides, path.parent, str(path))
+KEYS: dict[str, Parameter] = {key.name: key.metadata["parameter"] for key in fields(Config) if key.metadata} | {
+    f"{name}_file": Parameter(
+        DATA, PATH, None, f"An `.npz` to read in place of {KNOWN[name].title}, also as an OOD set"
+    )
+    for name in _READ_FROM_FILES
+}
+OF_MEMBERS = [key for key, parameter in KEYS.items() if parameter.group in (DATA, METHODS, TRAINING)]
+"""The keys that describe an experiment's members. An analysis passes these on to the experiments that it reads."""
 
 
-def from_settings(name: str, settings: Settings, folder: Path, source: str) -> Experiment:
-    """`folder` holds the parameter files of the experiments that an analysis reads."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    with params.blaming(source):
-        profile = params.check({"profile": given.get("profile", "custom")})["profile"]
-        if name == WALKTHROUGH:
-            return Experiment(name, profile, given, [])
-        if not given.get("experiments"):
-            return Experiment(name, profile, given, [_config(name, source, profile, given)])
-        if given.get("keep") and not set(given["keep"]) < set(given["experiments"]):
-            raise ValueError(f"keep must name some, but not all, of {', '.join(given['experiments'])}")
-        # An analysis passes its own training keys on, so that `--set` reaches the experiments that it reads.
-        passed = {key: value for key, value in settings.items() if key in params.TRAINING}
-        configs = []
-        for other in given["experiments"]:
-            files = {path.stem: path for path in parameter_files(folder)}
-            if other not in files:
-                raise ValueError(f"experiments names {other!r}, but {folder} has only {', '.join(files) or 'no files'}")
-            config = _config(other, f"{source}, reading {files[other]}", profile, params.read(files[other]) | passed)
-            configs += _as_read_by(name, config, given)
-        return Experiment(name, profile, given, configs)
-
-
-def parameter_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
-
-
-def _as_read_by(name: str, config: Config, given: Settings) -> list[Config]:
-    """What the analysis `name` needs trained, from the configuration that it reads and its own keys."""
-    if name == "08_dropout_tuning":
-        if not given.get("drop_probabilities"):
-            raise ValueError("drop_probabilities must list the values of p to try")
-        return [replace(config, cuts=[], hold_out=True, drop_probabilities=given["drop_probabilities"])]
-    if name == "09_cost":
-        if given.get("keep"):
-            raise ValueError("keep would mix the times of two machines: use published_scores")
-        return [replace(config, published_scores=given.get("published_scores", False))]
-    if name == "11_better":
-        own = {key: given[key] for key in ("joint_cuts", "repel_cuts", "width") if key in given}
-        return [replace(config, hold_out=True, **own)]
-    if name == "12_trust":
-        return [replace(config, hold_out=True, shifted=True, dropout_p=None, dropconnect_p=None)]
-    return _with_each_recipe(config) if name == "99_does_it_hold" else [config]
-
-
-def _with_each_recipe(config: Config) -> list[Config]:
-    recipes = {name: replace(config.recipe, name=name, lr=None, weight_decay=None) for name in ("modern", "paper")}
-    recipes[config.recipe.name] = config.recipe
-    plain = replace(config, dropout_p=None, dropconnect_p=None)
-    return [replace(plain, name=f"{config.name}-{name}", recipe=recipe) for name, recipe in recipes.items()]
-
-
-def _config(name: str, source: str, profile: str, settings: Settings) -> Config:
+def from_settings(name: str, source: str, folder: Path, settings: Settings) -> Config:
     given = {key: value for key, value in settings.items() if value is not None}
     if "dataset" not in given:
-        raise ValueError(f"{name} needs the key dataset ({', '.join(params.DATASETS)} or an .npz file), or experiments")
-    recipe = Recipe(name=given.get("recipe", "modern"), **{key: given[key] for key in _RECIPE if key in given})
-    files = {key.removesuffix("_file"): value for key, value in given.items() if key.endswith("_file")}
-    own = {key.name for key in fields(Config)} & set(params.TRAINING) - {"recipe"}
-    plain = {key: value for key, value in given.items() if key in own}
-    config = Config(name, source, profile, recipe=recipe, files=files, **plain)
+        raise ValueError(f"{name} needs the key dataset ({', '.join(KNOWN)} or an .npz file), or experiments")
+    files = {data: given.pop(f"{data}_file") for data in KNOWN if f"{data}_file" in given}
+    config = Config(name, source, folder.resolve(), files, **given)
     if not config.cuts:
         raise ValueError("cuts must name at least one cut, such as SE-1 or DE")
-    if config.seeds * config.members * len(config.cuts) > MAX_TRAININGS:
+    if config.seeds * config.members * len(config.cuts) * (1 + len(config.methods)) > MAX_TRAININGS:
         raise ValueError(f"seeds x members x cuts may be up to {MAX_TRAININGS:,}")
     return config

@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..runtime import as_input
+from ..support.runtime import as_input
 from . import datasets, shifts
+from .catalogue import KNOWN
 from .config import Config
 
 VALIDATION = 5000
@@ -98,11 +99,10 @@ def prepare(config: Config, with_ood: bool) -> Data:
 
 
 def _read(config: Config, dataset: str) -> tuple[str, str, Split, Split, str | None]:
-    known = datasets.KNOWN.get(dataset)
-    file = config.files.get(dataset) if known else dataset
-    x_train, y_train, x_test, y_test = datasets.load(dataset, file)
-    name = dataset if known else Path(dataset).stem
-    return name, known.title if known else name, Split(x_train, y_train), Split(x_test, y_test), file
+    name, file = datasets.short_name(dataset), config.files.get(dataset)
+    x_train, y_train, x_test, y_test = datasets.load(dataset, file, config.folder)
+    title = KNOWN[name].title if dataset in KNOWN else name
+    return name, title, Split(x_train, y_train), Split(x_test, y_test), file or (None if name == dataset else dataset)
 
 
 def _without(split: Split, held: Tensor) -> Split:
@@ -111,7 +111,7 @@ def _without(split: Split, held: Tensor) -> Split:
 
 
 def _test_note(name: str, whole: Split, used: Split, file: str | None) -> str:
-    official = datasets.KNOWN[name].test_size if file and name in datasets.KNOWN else 0
+    official = KNOWN[name].test_size if file and name in KNOWN else 0
     first = "first " if len(used) < max(len(whole), official) else ""
     unit = "images" if used.x.ndim == 4 else "rows"
     return f"{first}{len(used):,} test {unit}" + (f" (from {Path(file).name})" if file else "")
@@ -130,4 +130,4 @@ def _toy(config: Config) -> Data:
         "grid": Split(*datasets.sinusoid(line(-7, 7, 113), seed=3)),
     }
     notes = {"train": f"{len(train):,} training points in [-4, 4]", "test": f"{2 * len(beyond):,} test points beyond"}
-    return Data("toy", datasets.KNOWN["toy"].title, None, train, sets, notes)
+    return Data("toy", KNOWN["toy"].title, None, train, sets, notes)

@@ -8,54 +8,44 @@ import zlib
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..inputs import as_targets, as_tensor, check_finite
-from . import folders
+from ..data.inputs import as_targets, as_tensor, check_finite
+from . import folders, references
+from .catalogue import KNOWN
 
 MAX_CLASSES = 100_000
+_NAMES = ("x_train", "y_train", "x_test", "y_test")
 Arrays = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-class Known(NamedTuple):
-    title: str
-    network: str
-    test_size: int
-    torchvision: str = ""
-    folder: str = ""
-    files: tuple[str, ...] = ()
-
-
-_IDX = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
-_BATCHES = (*(f"data_batch_{i}" for i in range(1, 6)), "test_batch", "batches.meta")
-KNOWN = {
-    "toy": Known("Toy sinusoid", "toy_mlp", 1000),
-    "digits": Known("8x8 digits", "digits_cnn", 0),
-    "mnist": Known("MNIST", "mnist_cnn", 10_000, "MNIST", "MNIST/raw", _IDX),
-    "fashion_mnist": Known("Fashion-MNIST", "mnist_cnn", 10_000, "FashionMNIST", "FashionMNIST/raw", _IDX),
-    "cifar10": Known("CIFAR-10", "resnet20", 10_000, "CIFAR10", "cifar-10-batches-py", _BATCHES),
-    "svhn": Known("SVHN", "svhn_vgg", 26_032, "SVHN", "", ("train_32x32.mat", "test_32x32.mat")),
-}
-
-
-def load(name: str, file: str | None = None) -> Arrays:
-    """The data set `name`, or `file` in its place."""
-    if file is not None:
-        if not Path(file).is_file():
-            raise FileNotFoundError(f"there is no data file {file}")
-        return _npz(Path(file), Path(file).stat().st_mtime_ns)
+def load(name: str, file: str | None = None, folder: Path = Path()) -> Arrays:
+    """A known data set, or `file` in its place; an `.npz`; or what a function in a file in `folder` gives."""
+    if references.is_one(name):
+        return _checked(references.load(name, folder)(), name)
+    if path := file or (name not in KNOWN and name):
+        if not Path(path).is_file():
+            raise FileNotFoundError(f"there is no data file {path}")
+        return _npz(Path(path), Path(path).stat().st_mtime_ns)
     return digits() if name == "digits" else _official(name, folders.data())
 
 
 def is_here(name: str, file: str | None = None) -> bool:
     """Whether `load` would need no download."""
+    if references.is_one(name):
+        return True
     if file is not None or name not in KNOWN:
         return Path(file or name).is_file()
     return all((folders.data() / KNOWN[name].folder / part).is_file() for part in KNOWN[name].files)
+
+
+def short_name(name: str) -> str:
+    """What tables and stored members call a data set."""
+    return name if name in KNOWN or references.is_one(name) else Path(name).stem
 
 
 def digits() -> Arrays:
@@ -118,26 +108,32 @@ def _official(name: str, root: Path) -> Arrays:
 
 @lru_cache(maxsize=4)
 def _npz(path: Path, modified: int) -> Arrays:
-    names = ("x_train", "y_train", "x_test", "y_test")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            found = {name: archive[name] for name in names if name in archive}
+            found = {name: archive[name] for name in _NAMES if name in archive}
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
         raise ValueError(
             f"{path} is cut short or is not an .npz of numbers ({error}). Copy or save it again"
         ) from error
-    if len(found) < len(names):
-        raise ValueError(f"{path} must hold {', '.join(names)}, but lacks {', '.join(sorted(set(names) - set(found)))}")
-    arrays: list[Tensor] = []
-    for x_name, y_name in (names[:2], names[2:]):
-        x = _images(found[x_name], f"{x_name} of {path}")
-        arrays += [x, as_targets(found[y_name], len(x), MAX_CLASSES, f"{y_name} of {path}")]
-    if arrays[0].shape[1:] != arrays[2].shape[1:]:
-        raise ValueError(f"x_train and x_test of {path} have examples of different shapes")
-    return arrays[0], arrays[1], arrays[2], arrays[3]
+    if len(found) < len(_NAMES):
+        raise ValueError(
+            f"{path} must hold {', '.join(_NAMES)}, but lacks {', '.join(sorted(set(_NAMES) - set(found)))}"
+        )
+    return _checked(list(found.values()), str(path))
 
 
-def _images(values: np.ndarray, name: str) -> Tensor:
+def _checked(found: Any, source: str) -> Arrays:
+    if not isinstance(found, tuple | list) or len(found) != len(_NAMES):
+        raise TypeError(f"{source} must return four arrays: {', '.join(_NAMES)}")
+    x_train, x_test = _images(found[0], f"x_train of {source}"), _images(found[2], f"x_test of {source}")
+    y_train = as_targets(found[1], len(x_train), MAX_CLASSES, f"y_train of {source}")
+    y_test = as_targets(found[3], len(x_test), MAX_CLASSES, f"y_test of {source}")
+    if x_train.shape[1:] != x_test.shape[1:]:
+        raise ValueError(f"x_train and x_test of {source} have examples of different shapes")
+    return x_train, y_train, x_test, y_test
+
+
+def _images(values: Any, name: str) -> Tensor:
     """Rows of numbers as floats. Images as (N, C, H, W): bytes if they run to 255, floats if to 1."""
     x = as_tensor(values, name)
     if not 2 <= x.ndim <= 4 or not x.numel():

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+FULLEST_FIRST = ("paper", "modern", "laptop", "quick")
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
@@ -22,6 +23,22 @@ def runs(start: Path | None = None) -> Path:
     """Where results go unless the user says otherwise."""
     root = study(start)
     return (Path.cwd() if is_packaged(root) else root) / "runs"
+
+
+def published(name: str, profile: str | None, marker: str) -> Path:
+    """The published folder of the experiment `name` that holds the file `marker`: of `profile`, or else the fullest."""
+    others: list[str] = []
+    for root in (study(), installed()):
+        found = {path.parent.name: path for path in sorted(root.glob(f"figures/*/{name}")) if (path / marker).is_file()}
+        for wanted in [profile] if profile else [*FULLEST_FIRST, *found]:
+            if wanted in found:
+                return found[wanted]
+        others += found
+    what = "members" if marker.startswith("members") else "results"
+    raise FileNotFoundError(
+        f"{name} has no published {what}{f' for {profile!r}' if profile else ''} "
+        f"(published: {', '.join(dict.fromkeys(others)) or 'none'}). Set the parameter profile to train some"
+    )
 
 
 def is_packaged(root: Path) -> bool:

@@ -2,205 +2,153 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from .. import cutting, dropout, flops, heads, models, repulsion
-from ..inputs import as_example
-from ..joint import Joint
-from ..runtime import derive_seed, pick_device, seeded
-from . import data, datasets, params
+from ..cutting.cuts import Parts
+from ..support.runtime import derive_seed, pick_device
+from ..training import methods
+from ..training.methods import PLAIN, Method
+from ..training.recipe import Recipe
+from . import data, params, references
 from .config import Config
+from .member_files import Ensemble, base_slot
+from .networks import Network
 
 TRAINING_VERSION = 1
 """Raise this when a change to the code alters what training gives, so that no stored member is reused."""
-
-NETWORKS: dict[str, Callable[[Tensor, int, float], nn.Module]] = {
-    "mnist_cnn": lambda x, outputs, width: models.mnist_cnn(outputs, width=width),
-    "svhn_vgg": lambda x, outputs, width: models.svhn_vgg(outputs, width=width),
-    "resnet20": lambda x, outputs, width: models.resnet20(outputs, width=width),
-    "digits_cnn": lambda x, outputs, width: models.digits_cnn(outputs, channels=x.shape[1], width=width),
-    "toy_mlp": lambda x, outputs, width: models.toy_mlp(),
-    "mlp": lambda x, outputs, width: models.mlp(x.shape[1], outputs, [round(64 * width)] * 2, standardise=x),
-}
-"""From the training inputs, the number of outputs and a factor on its width to a network."""
-WIDER = "Wider"
-"""The method of one wider network."""
-
-
-class Method(NamedTuple):
-    """One ensemble, or one Monte Carlo network, in the words of the tables."""
-
-    method: str
-    variant: str
-    seed: int
 
 
 @dataclass(frozen=True)
 class Member:
     key: str
     name: str
-    cut: str
-    """Where its head starts; for a Monte Carlo network, where its random layers do."""
+    slot: str
+    """The name of its file among an experiment's members."""
+    method: Method
+    parts: Parts = field(compare=False)
+    """The network, cut where the member's head, or its random layers, start."""
     run: int
     """The `seed` of the tables."""
     index: int
     seed: int
-    base: "Member | None" = None
-    """The whole network whose trunk it shares."""
-    random: tuple[str, float] | None = None
-    """The Monte Carlo method and its p."""
-    kind: str = "plain"
-    """Or "repel" for such a head, "joint" for a trunk with all its heads, and "wider" for that network."""
+    base: "Member | None"
+    """The whole network on whose trunk it trains."""
+
+    @property
+    def is_base(self) -> bool:
+        return self.slot == base_slot(self.run)
+
+    def untrained(self) -> nn.Module:
+        return self.method.build(self.parts, self.seed, self.run)
 
 
 class Plan:
     def __init__(self, config: Config, with_ood: bool = False) -> None:
-        self.config, self.with_ood = config, with_ood
+        self.config, self.with_ood, self.recipe = config, with_ood, config.training
         with params.blaming(config.source):
             self.device = pick_device(config.device)
             self.data = data.prepare(config, with_ood)
-            self.network = _network_name(config) or ("digits_cnn" if self.data.train.x.ndim == 4 else "mlp")
-            self._build_network()
-            self.parts: dict[str, tuple[nn.Module, nn.Module]] = {}
-            self.methods: dict[Method, list[Member]] = {}
+            self.network = Network(config, self.data.train.x, self.data.classes or 2)
+            self._check()
+            self.ensembles: dict[Ensemble, list[Member]] = {}
+            """The members of each, for all the seeds."""
             self._list_members()
-        needed = [] if config.published_scores else self.methods.values()
-        self.members = list({member.key: member for group in needed for member in group}.values())
+        listed = [member for group in self.ensembles.values() for member in group]
+        with_bases = [one for member in listed for one in (member.base, member) if one]
+        self.members = sorted(dict.fromkeys(with_bases), key=lambda member: member.run)
 
-    def _build_network(self) -> None:
-        x, outputs = self.data.train.x, self.data.classes or 2
-        with seeded(0):
-            self.net = NETWORKS[self.network](x, outputs, 1)
-            self.wider = NETWORKS[self.network](x, outputs, self.config.width or 1)
-        self.example = as_example(x, self.net)
-        try:
-            fits = flops.count(self.net, self.example)[1].shape[1:] == (outputs,)
-        except (RuntimeError, ValueError):
-            fits = False
-        if not fits:
-            raise ValueError(
-                f"network {self.network} cannot take examples of shape {list(x.shape[1:])} to {outputs} outputs. "
-                "digits_cnn takes any image, and mlp any row"
-            )
-        if (self.config.recipe.augments or self.config.repel_cuts) and x.ndim != 4:
+    @property
+    def identity(self) -> str:
+        """The same for two plans whose members may be pooled: they can differ in their precision."""
+        return _hash(self._shared(replace(self.recipe, precision="float32")))
+
+    def _check(self) -> None:
+        if (self.recipe.augments or self.config.repel_cuts) and self.data.train.x.ndim != 4:
             raise ValueError("flip, shift and repel_cuts need images")
         if self.config.baselines and self.data.classes is None:
             raise ValueError("dropout_p and dropconnect_p need a classification data set")
+        for key, cut in self.config.named_cuts:
+            with params.blaming(key):
+                self.network.parts(cut)
+
+    def _wanted(self) -> list[tuple[Parts, Method]]:
+        config, cut = self.config, self.network.parts
+        shallow_first = sorted(dict.fromkeys(map(cut, config.cuts)), key=lambda parts: parts.costs[1])
+        own = [_own_method(reference, config) for reference in config.methods]
+        wanted = [(parts, method) for parts in shallow_first for method in (PLAIN, *own)]
+        random = methods.MonteCarloHead if config.same_members and config.drop_probabilities else methods.MonteCarlo
+        wanted += [(cut(start), random(kind, p, config.members)) for kind, start, p in config.baselines]
+        shared = [parts for parts in shallow_first if parts.name != "DE"]
+        for key, method in (("joint_cuts", methods.Joint(config.members)), ("repel_cuts", methods.Repel())):
+            for name in getattr(config, key):
+                if cut(name) not in shared:
+                    valid = ", ".join(map(self.network.label, shared))
+                    raise ValueError(f"{key} must be among the experiment's cuts with a trunk ({valid}), not {name}")
+                wanted.append((cut(name), method))
+        if config.width:
+            wider = Network(config, self.data.train.x, self.data.classes or 2, config.width)
+            wanted.append((wider.parts("DE"), methods.Wider(config.width)))
+        return list(dict.fromkeys(wanted))
 
     def _list_members(self) -> None:
-        points = cutting.cut_points(self.net, self.example)
-        labels = dict(zip(points["cut"], points["method"], strict=True))
-        self.parts["DE"] = cutting.split(self.net, "DE", self.example)
-        names = {}
-        for key, cut in _named_cuts(self.config):
-            with params.blaming(key):
-                name = cutting.resolve(self.net, cut)
-                names[cut] = name = "DE" if labels.get(name) == "DE" else name
-                self.parts[name] = cutting.split(self.net, name, self.example)
-        shallow_first = sorted((names[cut] for cut in self.config.cuts), key=lambda name: self.costs(name)[1])
-        self.ensembles: dict[str, str] = {labels.get(name) or name: name for name in shallow_first}
-        """From each ensemble's method to the submodule where its head starts."""
-        self.cuts = self.ensembles | {method: names[cut] for method, cut, _ in self.config.baselines}
-        for seed in range(self.config.seeds):
-            base = self._member("the base network", "DE", seed, 0)
-            for method, cut in self.ensembles.items():
-                self.methods[Method(method, "plain", seed)] = [base] + [
-                    self._member(f"{method} member {index + 1}", cut, seed, index, None if cut == "DE" else base)
-                    for index in range(1, self.config.members)
-                ]
-            for method, cut, p in self.config.baselines:
-                member = self._member(f"{method} p={p:g}", names[cut], seed, 0, random=(method, p))
-                self.methods[Method(method, f"p={p:g}", seed)] = [member]
-            self._list_variants(base, names)
+        runs, whole = range(self.config.seeds), self.network.parts("DE")
+        bases = [self._member("the base network", base_slot(run), PLAIN, whole, run, 0, None) for run in runs]
+        for parts, method in self._wanted():
+            ensemble = self._ensemble(parts, method)
+            if any(other.label == ensemble.label for other in self.ensembles):
+                raise ValueError(f"two methods are both called {ensemble.label}: rename one")
+            members = self.ensembles[ensemble] = []
+            for run in runs:
+                # Monte Carlo heads are instances on one trunk. Otherwise each seed has its own base network.
+                base = bases[0 if method.single else run] if method.needs_base(parts.name) else None
+                members += [] if method.single else [bases[run]]
+                for index in [0] if method.single else range(1, self.config.members):
+                    name = ensemble.label if method.single else f"{ensemble.label} member {index + 1}"
+                    members.append(self._member(name, ensemble.slot(run, index), method, parts, run, index, base))
 
-    def _list_variants(self, base: Member, names: dict[str, str]) -> None:
-        config, seed = self.config, base.run
-        shared = {cut: method for method, cut in self.ensembles.items() if cut != "DE"}
-        for key, cuts in {"joint_cuts": config.joint_cuts, "repel_cuts": config.repel_cuts}.items():
-            if others := [cut for cut in cuts if names[cut] not in shared]:
-                valid = ", ".join(shared.values())
-                raise ValueError(f"{key} must be among the experiment's cuts with a trunk ({valid}), not {others[0]}")
-        for cut in (names[cut] for cut in config.joint_cuts):
-            member = self._member(f"{shared[cut]} of {config.members}, joint", cut, seed, 0, kind="joint")
-            self.methods[Method(shared[cut], "joint", seed)] = [member]
-        for cut in (names[cut] for cut in config.repel_cuts):
-            self.methods[Method(shared[cut], "repel", seed)] = [base] + [
-                self._member(f"{shared[cut]} member {index + 1}, repel", cut, seed, index, base, kind="repel")
-                for index in range(1, config.members)
-            ]
-        if config.width:
-            member = self._member(f"{config.width:g} times wider", "DE", seed, 0, kind="wider")
-            self.methods[Method(WIDER, "plain", seed)] = [member]
+    def _ensemble(self, parts: Parts, method: Method) -> Ensemble:
+        name, variant = method.names(self.network.label(parts))
+        trunk_flops, head_flops = parts.costs
+        return Ensemble(
+            method=name,
+            variant=variant,
+            cut=parts.name,
+            block=self.network.block(parts),
+            trunk_flops=trunk_flops,
+            head_flops=head_flops,
+            single=method.single,
+            own=isinstance(method, methods.Own),
+            identity=_hash([parts.name, method.identity, method.needs_base(parts.name)]),
+        )
 
     def _member(
-        self,
-        name: str,
-        cut: str,
-        seed: int,
-        index: int,
-        base: Member | None = None,
-        random: tuple[str, float] | None = None,
-        kind: str = "plain",
+        self, name: str, slot: str, method: Method, parts: Parts, run: int, index: int, base: Member | None
     ) -> Member:
-        identity: dict[str, Any] = {
+        own = dict(method.identity)
+        place = [parts.name, run, index, base and base.key, own.pop("random", None)]
+        key = _hash({**self._shared(self.recipe), "member": place, **own})
+        # Monte Carlo and joint networks start from the base network's weights and batches, which pairs them with it.
+        seed = derive_seed(run, parts.name if index else "DE", index)
+        return Member(key, f"{self.data.name}, seed {run}, {name}", slot, method, parts, run, index, seed, base)
+
+    def _shared(self, recipe: Recipe) -> dict[str, Any]:
+        return {
             "version": TRAINING_VERSION,
             "data": self.data.train.fingerprint,
-            "network": [self.network, {name: list(p.shape) for name, p in self.net.named_parameters()}],
-            "recipe": asdict(self.config.recipe),
-            "member": [cut, seed, index, base and base.key, random],
+            "network": self.network.identity,
+            "recipe": asdict(recipe),
         }
-        if kind != "plain":
-            identity[kind] = {"joint": self.config.members, "repel": repulsion.SHARE, "wider": self.config.width}[kind]
-        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
-        # Monte Carlo and joint networks start from the base network's weights and batches, which pairs them with it.
-        own_seed = derive_seed(seed, cut if index else "DE", index)
-        return Member(key, f"{self.data.name}, seed {seed}, {name}", cut, seed, index, own_seed, base, random, kind)
-
-    def untrained(self, member: Member) -> nn.Module:
-        """What `member` trains, as it starts: a head, a whole network, a `Joint`, or a Monte Carlo (trunk, head)."""
-        init = heads.own_init(self.net)
-        if member.random is None and member.kind != "joint":
-            return heads.fresh(self.wider if member.kind == "wider" else self.parts[member.cut][1], member.seed, init)
-        trunk, head = cutting.split(heads.fresh(self.net, member.seed, init), member.cut, self.example)
-        if member.random is None:
-            seeds = (derive_seed(member.run, member.cut, index) for index in range(1, self.config.members))
-            return Joint(trunk, [head, *(heads.fresh(head, seed, init) for seed in seeds)])
-        return nn.Sequential(trunk, dropout.make_random(head, *member.random, takes_pixels=member.cut == "DE"))
-
-    def costs(self, cut: str) -> tuple[int, int]:
-        """The FLOPs of the trunk and of one head."""
-        trunk, head = self.parts[cut]
-        shared, features = flops.count(trunk, self.example)
-        return shared, flops.count(head, features)[0]
-
-    def method_costs(self) -> dict[str, tuple[int, int]]:
-        wider = {WIDER: (0, flops.count(self.wider, self.example)[0])} if self.config.width else {}
-        return {method: self.costs(cut) for method, cut in self.cuts.items()} | wider
 
 
-def check_cuts(config: Config) -> None:
-    """Refuse a cut that the network lacks, before any data is read or downloaded."""
-    if name := _network_name(config):
-        with seeded(0):
-            net = NETWORKS[name](torch.zeros(2, 1), 2, 1)
-        for key, cut in _named_cuts(config):
-            with params.blaming(f"{config.source}: {key}"):
-                if cutting.resolve(net, cut) not in ("DE", *dict(net.named_modules())):
-                    raise cutting.no_such_block(net, cut)
+def _hash(identity: Any) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _network_name(config: Config) -> str | None:
-    known = datasets.KNOWN.get(config.dataset)
-    return config.network or (known.network if known else None)
-
-
-def _named_cuts(config: Config) -> list[tuple[str, str]]:
-    """Each cut, with the key that names it."""
-    random = {f"{method[3:].lower()}_cut": cut for method, cut, _ in config.baselines}
-    lists = {"cuts": config.cuts, "joint_cuts": config.joint_cuts, "repel_cuts": config.repel_cuts}
-    return [*((key, cut) for key, cuts in lists.items() for cut in cuts), *random.items()]
+def _own_method(reference: str, config: Config) -> Method:
+    given = references.load(reference, config.folder)()
+    if not hasattr(given, "start") and not hasattr(given, "loss"):
+        raise TypeError(f"{reference} must be a class with `start(head, base)`, `loss(outputs, targets)` or both")
+    return methods.Own(reference.split(":")[1], references.digest(reference, config.folder), given)

@@ -3,6 +3,7 @@
 import platform
 import re
 import subprocess
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -42,4 +43,7 @@ def commit() -> str | None:
 
 def versions() -> dict[str, str]:
     packages = ("torch", "torchvision", "numpy", "pandas", "scikit-learn")
-    return {"python": platform.python_version(), **{name: metadata.version(name) for name in packages}}
+    found = {name: metadata.version(name) for name in packages}
+    with suppress(metadata.PackageNotFoundError):  # a server that only trains has no need of it
+        found["matplotlib"] = metadata.version("matplotlib")
+    return {"python": platform.python_version(), **found}

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..runtime import as_input, seeded
+from ..support.runtime import as_input, seeded
 
 IMAGES = 2000
 """How many test images are shifted."""

@@ -11,10 +11,12 @@ from typing import Any
 
 import torch
 
-from ..runtime import pick_device
+from ..support.runtime import pick_device
 from . import folders, jobs
 from .config import Config
+from .member_files import MemberFiles
 from .plan import Member, Plan
+from .stock import Stock
 from .store import Store
 
 log = logging.getLogger("subens")
@@ -29,6 +31,8 @@ class Job:
     keys: frozenset[str]
     store: Path
     data: Path
+    published: Path | None
+    publish: Path | None
     threads: int | None = None
 
     def __call__(self) -> None:
@@ -41,7 +45,8 @@ class Job:
         members = [member for member in plan.members if member.key in self.keys]
         if len(members) < len(self.keys):
             raise ValueError("this machine reads other data, or runs other code, than the one that sent the job")
-        jobs.work(plan, Store(self.store), members)
+        published = MemberFiles(self.published) if self.published else None
+        jobs.work(Stock(plan, Store(self.store), published), members, self.publish)
 
     def checkpoint(self) -> Any:
         """submitit calls this when the job is pre-empted. Its progress is in the store, so it just runs again."""
@@ -50,8 +55,10 @@ class Job:
         return DelayedSubmission(self)
 
 
-def _job(plan: Plan, store: Store, members: Sequence[Member]) -> Job:
-    return Job(plan.config, plan.with_ood, frozenset(member.key for member in members), store.root, folders.data())
+def _job(stock: Stock, members: Sequence[Member], publish: Path | None) -> Job:
+    plan, keys = stock.plan, frozenset(member.key for member in members)
+    published = stock.published.folder if stock.published else None
+    return Job(plan.config, plan.with_ood, keys, stock.store.root, folders.data(), published, publish)
 
 
 class Devices:
@@ -60,8 +67,8 @@ class Devices:
     def __init__(self, names: list[str]) -> None:
         self.names = [str(pick_device(name)) for name in names]
 
-    def __call__(self, plan: Plan, store: Store, members: Sequence[Member]) -> None:
-        job = replace(_job(plan, store, members), threads=max(1, torch.get_num_threads() // len(self.names)))
+    def __call__(self, stock: Stock, members: Sequence[Member], publish: Path | None) -> None:
+        job = replace(_job(stock, members, publish), threads=max(1, torch.get_num_threads() // len(self.names)))
         with ProcessPoolExecutor(len(self.names), multiprocessing.get_context("spawn")) as pool:
             futures = [pool.submit(replace(job, config=replace(job.config, device=name))) for name in self.names]
             for future in futures:
@@ -83,10 +90,12 @@ class Cluster:
         except (NameError, RuntimeError, AssertionError) as error:
             raise ValueError(f"--cluster {kind}: {error}") from error
 
-    def __call__(self, plan: Plan, store: Store, members: Sequence[Member]) -> None:
+    def __call__(self, stock: Stock, members: Sequence[Member], publish: Path | None) -> None:
         from submitit.core.utils import UncompletedJobError
 
-        submitted = self.executor.submit_array([_job(plan, store, group) for group in jobs.jobs(plan, members)])
+        submitted = self.executor.submit_array(
+            [_job(stock, group, publish) for group in jobs.jobs(stock.plan, members)]
+        )
         log.info("Submitted %d jobs. Their logs are in %s.", len(submitted), self.executor.folder)
         try:
             for job in submitted:

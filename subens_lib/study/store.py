@@ -1,6 +1,5 @@
 """Members on disk, under their keys (docs/store.md)."""
 
-import hashlib
 import json
 import logging
 import time
@@ -12,8 +11,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor, nn
 
-from .. import files
-from .plan import Member, Plan
+from ..support import files
 
 CHECKPOINT_SECONDS = 50.0
 KINDS = ("weights", "outputs", "checkpoints")
@@ -49,7 +47,7 @@ class Store:
     def about(self, path: Path) -> About | None:
         """What a file says of itself, or None if it is absent or damaged."""
         try:
-            return files.read_about(path)
+            return files.checked_about(path)
         except FileNotFoundError:
             return None
         except files.DamagedFileError as error:
@@ -58,53 +56,12 @@ class Store:
                 log.warning("%s. What it held will be trained or computed again.", error)
             return None
 
-    def trained(self, plan: Plan, member: Member) -> About | None:
-        """The record of `member`'s weights, if they are here and belong to the trunk that is here."""
-        about = self.about(self.path("weights", member.key))
-        return about if about and self._on_present_trunk(plan, member, about) else None
+    def save_weights(self, key: str, model: nn.Module, about: About) -> None:
+        state = model.state_dict()
+        files.save(self.path("weights", key), state, {**about, "digest": files.digest(state)})
 
-    def missing_sets(self, plan: Plan, member: Member) -> list[str]:
-        """The sets on which `member`'s outputs have yet to be computed."""
-        record, samples = self.record(plan, member), plan.config.members if member.random else 1
-        if record is None or not self._on_present_trunk(plan, member, record):
-            return list(plan.data.sets)
-        missing = []
-        for name, split in plan.data.sets.items():
-            about = self.about(self.path("outputs", member.key, split.fingerprint))
-            if not about or about["digest"] != record["digest"] or about["samples"] < samples:
-                missing.append(name)
-        return missing
-
-    def record(self, plan: Plan, member: Member) -> About | None:
-        """The record of `member`'s weights. Its outputs repeat it, so they can be copied and used without them."""
-        weights = self.path("weights", member.key)
-        test = self.path("outputs", member.key, plan.data.sets["test"].fingerprint)
-        return self.about(weights if weights.exists() else test)
-
-    def _on_present_trunk(self, plan: Plan, member: Member, about: About) -> bool:
-        # Two devices give two different base networks for one key, and a head is only good on its own.
-        return member.base is None or about["trunk"] == (self.record(plan, member.base) or {}).get("digest")
-
-    def save_weights(self, member: Member, model: nn.Module, about: About) -> About:
-        digest = hashlib.sha256()
-        for tensor in model.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().tobytes())
-        about = {**about, "digest": digest.hexdigest()[:16]}
-        files.save(self.path("weights", member.key), model.state_dict(), about)
-        return about
-
-    def load_weights(self, member: Member, model: nn.Module) -> nn.Module:
-        model.load_state_dict(files.load(self.path("weights", member.key))[0])
-        return model
-
-    def save_outputs(self, member: Member, fingerprint: str, outputs: Tensor, about: About) -> None:
-        path = self.path("outputs", member.key, fingerprint)
-        files.save(path, {"outputs": outputs}, {**about, "samples": len(outputs)})
-
-    def outputs(self, plan: Plan, members: Sequence[Member], name: str) -> Tensor:
-        """(M, N, outputs) on the set `name`."""
-        paths = (self.path("outputs", member.key, plan.data.sets[name].fingerprint) for member in members)
-        return torch.cat([files.load(path)[0]["outputs"] for path in paths])[: plan.config.members]
+    def save_outputs(self, key: str, fingerprint: str, outputs: Tensor, about: About) -> None:
+        files.save(self.path("outputs", key, fingerprint), {"outputs": outputs}, {**about, "samples": len(outputs)})
 
     def files_by_key(self) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
@@ -117,10 +74,10 @@ class Store:
 class Checkpoint:
     """The state of some members in training, saved so that at most a minute or an epoch is lost."""
 
-    def __init__(self, store: Store, members: Sequence[Member], trunk: str | None) -> None:
+    def __init__(self, store: Store, keys: Sequence[str], trunk: str | None) -> None:
         # The last member's weights are saved last, so its key still finds the file when only some were saved.
-        self.store, self.path = store, store.path("checkpoints", members[-1].key)
-        self.about: Mapping[str, Any] = {"members": [member.key for member in members], "trunk": trunk}
+        self.store, self.path = store, store.path("checkpoints", keys[-1])
+        self.about: Mapping[str, Any] = {"members": list(keys), "trunk": trunk}
         self.saved = self.epoch_began = time.monotonic()
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> int:

@@ -1,0 +1,3 @@
+profile: paper
+experiments: [03_svhn, 04_cifar10]
+same_members: true

@@ -1,0 +1,70 @@
+"""How well uncertainty tells OOD examples from ID ones."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import roc_curve
+from torch import Tensor
+
+from .. import metrics
+from ..metrics.detection import auroc_shares
+from ..metrics.intervals import Shares
+from ..metrics.pooling import Classified
+from ..study.outputs import Outputs
+from . import pools
+from .comparison import Comparison
+from .pools import Tables
+
+FPR = np.linspace(0, 1, 26) ** 2
+"""Where ROC curves are kept: densest near zero, where they bend."""
+BINS = 24
+SCALINGS = {"alike": "ood", "unscaled": "ood_unscaled"}
+
+
+def tables(outputs: Outputs) -> Tables:
+    rows, curves, histograms, comparison = [], [], [], Comparison(outputs)
+    top = math.log(outputs.description["classes"])
+    for ensemble, seed in outputs.each():
+        growing = (pools.growing(outputs.of(ensemble, split, seed)) for split in ("test", *SCALINGS.values()))
+        for m, sets in enumerate(zip(*growing, strict=True), start=1):
+            comparison.add(ensemble.method, m, pools.estimated(_aurocs, (ensemble, seed), *sets))
+            which, (inside, *outsides) = {"method": ensemble.method, "members": m}, (pool.whole for pool in sets)
+            for scaling, outside in zip(SCALINGS, outsides, strict=True):
+                curve = {"scaling": scaling, "fpr": FPR}
+                for score, own, other in _doubts(inside, outside):
+                    found = {f.__name__: f(own, other) for f in (metrics.auroc, metrics.aupr, metrics.fpr_at_95_tpr)}
+                    rows.append({**which, "seed": seed, "scaling": scaling, "score": score, **found})
+                    curve[score] = _roc(own, other)
+                curves.append(pd.DataFrame(which | curve))
+            shares = {
+                name: (pooled.entropy.clamp(max=top).histc(BINS, 0, top) / len(pooled.entropy)).numpy()
+                for name, pooled in zip(("id", *SCALINGS), (inside, *outsides), strict=True)
+            }
+            histograms.append(pd.DataFrame({**which, "entropy": (np.arange(BINS) + 0.5) * top / BINS, **shares}))
+    return {
+        "detection": pd.DataFrame(rows),
+        "roc": pools.seed_means(curves, ["method", "members", "scaling", "fpr"]).round(4),
+        "histograms": pools.seed_means(histograms, ["method", "members", "entropy"]).round(4),
+        "differences": comparison.table(),
+    }
+
+
+def _doubts(inside: Classified, outside: Classified) -> list[tuple[str, Tensor, Tensor]]:
+    """Each score on both sets. It is higher for an example that looks more like OOD."""
+    return [
+        ("entropy", inside.entropy, outside.entropy),
+        ("max_probability", 1 - inside.probs.amax(1), 1 - outside.probs.amax(1)),
+        ("mutual_information", inside.mutual_information, outside.mutual_information),
+    ]
+
+
+def _aurocs(inside: Classified, outside: Classified, unscaled: Classified) -> dict[str, Shares]:
+    doubts = [*_doubts(inside, outside), ("entropy_unscaled", inside.entropy, unscaled.entropy)]
+    return {score: auroc_shares(own, other) for score, own, other in doubts}
+
+
+def _roc(inside: Tensor, outside: Tensor) -> np.ndarray:
+    fpr, tpr, _ = roc_curve(np.arange(len(inside) + len(outside)) >= len(inside), torch.cat([inside, outside]))
+    return np.interp(FPR, fpr, tpr)

@@ -1,0 +1,124 @@
+"""A folder of tables with its provenance: what training writes and a notebook reads."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..study import folders
+from . import paper
+
+PROVENANCE = "provenance.json"
+FIGURES = (".png", ".pdf")
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        if not (folder / PROVENANCE).is_file():
+            raise FileNotFoundError(f"{folder} holds no results: it has no {PROVENANCE}")
+        self.folder = folder
+        self.provenance: dict[str, Any] = json.loads((folder / PROVENANCE).read_bytes())
+        self.views = [View(self, name) for name in self.provenance["experiments"]]
+
+    def table(self, name: str) -> pd.DataFrame:
+        text = dict.fromkeys(("experiment", "dataset", "profile", "method", "block", "head"), str)
+        return pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+
+
+class View:
+    """The rows that come from one experiment: one data set, one network and one recipe."""
+
+    def __init__(self, results: Results, name: str) -> None:
+        self.results, self.name = results, name
+        self.about: dict[str, Any] = results.provenance["experiments"][name]
+
+    def table(self, name: str) -> pd.DataFrame:
+        table = self.results.table(name)
+        return table[table["experiment"] == self.name].drop(columns="experiment")
+
+    def scores(self, split: str = "test") -> pd.DataFrame:
+        """`metrics.csv` on one split, as means over the seeds."""
+        rows = self.table("metrics").query("split == @split").drop(columns="seed")
+        return rows.groupby(["method", "variant", "members"], sort=False, as_index=False).mean(numeric_only=True)
+
+    def with_intervals(self, name: str) -> pd.DataFrame:
+        """A table that has `low` and `high`, less what the first release put there without good grounds."""
+        table = self.table(name)
+        if "largest" in self.about:
+            return table
+        if self.about["seeds"] == 2:
+            table = table.assign(low=math.nan, high=math.nan)
+        if "against" in table:  # it compared Monte Carlo samples with one of themselves, and not with a plain network
+            table = table[~(table["method"].str.startswith("MC-") & table["against"].str.startswith("M = "))]
+        return table.replace({"95% paired bootstrap": "95% over examples alone"})
+
+    @property
+    def cuts(self) -> list[str]:
+        """The ensembles, from the shallowest head to the deepest. A researcher's method follows its cut."""
+        return [method for method in self.about["cuts"] if not method.startswith("MC-")]
+
+    @property
+    def plain_cuts(self) -> list[str]:
+        """Those of the paper's method."""
+        return [cut for cut in self.cuts if cut not in self.about.get("own_methods", [])]
+
+    @property
+    def deepest(self) -> str:
+        return self.plain_cuts[-1]
+
+    def largest(self, method: str) -> int:
+        return int(self.about.get("largest", {}).get(method, self.about["members"]))
+
+    def flops(self, method: str, m: int) -> int:
+        blocks = self.table("blocks").set_index("block")["flops"]
+        head = self.table("heads").set_index("method")["head"][method].split(", ")
+        return int(blocks.sum() + (m - 1) * blocks[head].sum())
+
+    @property
+    def is_short(self) -> bool:
+        return paper.is_longer_than(self.about)
+
+    @property
+    def caption(self) -> str:
+        """Where the numbers come from."""
+        about, notes, recipe = self.about, self.about["notes"], self.about["recipe"]
+        ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
+        network = f" Network: {about['network']}." if ":" in about["network"] else ""
+        precision = "" if recipe["precision"] == "float32" else f" in {recipe['precision']}"
+        stops = [f"{cut} stops at M = {self.largest(cut)}" for cut in self.cuts if self.largest(cut) < about["members"]]
+        return (
+            f"{about['title']}: {notes['train']}, {notes['test']}.{ood}{network} "
+            f"Profile {self.results.provenance['profile']}: {recipe['name']} recipe{precision}, "
+            f"{_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
+        ) + (f" {', '.join(stops)}." if stops else "")
+
+
+def published(name: str, profile: str | None = None) -> Results:
+    """The published results of a notebook: of `profile`, or else the fullest."""
+    return Results(folders.published(name, profile, PROVENANCE))
+
+
+def publish(folder: Path, root: Path) -> Path:
+    """Make `root`/figures/PROFILE/NAME a copy of the tables and figures in `folder`."""
+    target = root / "figures" / folder.parent.name / folder.name
+    if target.resolve() != folder.resolve():
+        target.mkdir(parents=True, exist_ok=True)
+        remove_figures(target)
+        for path in folder.iterdir():
+            if path.suffix in (".csv", ".json", *FIGURES):
+                shutil.copyfile(path, target / path.name)
+    return target
+
+
+def remove_figures(folder: Path) -> None:
+    """Figures drawn from earlier tables must not stay beside new ones. The user's own pictures do."""
+    for path in folder.glob("figure-*"):
+        if path.suffix in FIGURES:
+            path.unlink()
+
+
+def _count(n: int, thing: str) -> str:
+    return f"{n:,} {thing}{'' if n == 1 else 's'}"

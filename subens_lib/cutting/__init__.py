@@ -1,0 +1,1 @@
+"""Where a network can be cut, the cut itself, fresh heads and FLOPs."""

@@ -1,0 +1,1 @@
+"""A user's arrays, loaders, tables and image folders, as checked tensors."""

@@ -1,0 +1,1 @@
+"""From trained members to predictions: calibration, the folded and stacked routes, and export."""

@@ -1,0 +1,72 @@
+"""A copy of a module that gives the same outputs in eval mode, with fewer passes over memory."""
+
+import copy
+import operator
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.utils import fusion
+
+from ..cutting.tracing import trace
+
+ADDITIONS = (operator.add, torch.add)
+
+
+def fold(module: nn.Module) -> fx.GraphModule:
+    """Batch norm joins the convolution before it, pooling goes first where it may, and ReLU works in place.
+
+    Raises ValueError if `module` cannot be traced.
+    """
+    root = nn.Sequential(copy.deepcopy(module)).eval().requires_grad_(False)
+    folded = fx.GraphModule(root, trace(root))
+    # Each call gets a layer of its own, so that changing one call leaves the others alone.
+    for number, node in enumerate(folded.graph.find_nodes(op="call_module", sort=True)):
+        folded.add_module(f"layer{number}", copy.copy(folded.get_submodule(str(node.target))))
+        node.target = f"layer{number}"
+    for node in list(folded.graph.nodes):
+        before = _sole_source(node)
+        layer, earlier = layer_of(node), layer_of(before)
+        if type(layer) is nn.BatchNorm2d and type(earlier) is nn.Conv2d and layer.track_running_stats:
+            assert before is not None
+            folded.add_module(str(before.target), fusion.fuse_conv_bn_eval(earlier, layer))
+            _drop(node)
+        elif type(layer) in (nn.Identity, nn.Dropout):
+            _drop(node)
+        elif type(layer) is nn.MaxPool2d and not layer.return_indices:
+            # The largest value stays the largest under an increasing map, so the map can wait for the smaller tensor.
+            while before is not None and _increasing(layer_of(before)):
+                node.target, before.target = before.target, node.target
+                node, before = before, _sole_source(before)
+    for node in folded.graph.nodes:
+        before = _sole_source(node)
+        if type(layer := layer_of(node)) is nn.ReLU and before is not None:
+            makes_new = type(layer_of(before)) in (nn.Conv2d, nn.Linear, nn.MaxPool2d) or before.target in ADDITIONS
+            layer.inplace = layer.inplace or makes_new
+    folded.delete_all_unused_submodules()
+    folded.recompile()
+    return folded
+
+
+def layer_of(node: fx.Node | None) -> nn.Module | None:
+    if node is None or node.op != "call_module" or len(node.args) != 1 or node.kwargs:
+        return None
+    assert node.graph.owning_module is not None
+    return node.graph.owning_module.get_submodule(str(node.target))
+
+
+def _sole_source(node: fx.Node) -> fx.Node | None:
+    """The one input of `node`, if nothing else reads it."""
+    sources = node.all_input_nodes
+    return sources[0] if len(sources) == 1 and len(sources[0].users) == 1 else None
+
+
+def _increasing(layer: nn.Module | None) -> bool:
+    if type(layer) is nn.BatchNorm2d:
+        scale: Tensor | None = layer.weight
+        return layer.track_running_stats and (scale is None or bool((scale >= 0).all()))
+    return type(layer) is nn.ReLU
+
+
+def _drop(node: fx.Node) -> None:
+    node.replace_all_uses_with(node.all_input_nodes[0])
+    node.graph.erase_node(node)

@@ -1,0 +1,48 @@
+"""Arrays in, numbers out: scores of predictions and of their uncertainty.
+
+Arguments are tensors or NumPy arrays of any float type: `logits` (M, N, C), `probs` (N, C), and `labels`, `mean`,
+`variance` and `targets` (N,). Per-example results are tensors and scores are floats. Logarithms are natural.
+"""
+
+from .confidence import (
+    accuracy_against_confidence,
+    apply_temperature,
+    conformal_threshold,
+    ece,
+    fit_temperature,
+    reliability,
+)
+from .detection import aupr, auroc, fpr_at_95_tpr
+from .diversity import correlation, disagreement
+from .intervals import difference
+from .pooling import aleatoric_entropy, entropy, mutual_information, pool, pool_gaussians
+from .pooling import mean_and_variance as mean_and_variance
+from .scores import brier, coverage, error_pct, gaussian_nll, nll, nll_one_vs_rest
+from .scores import gaussian_nlls as gaussian_nlls
+from .scores import per_example as per_example
+
+__all__ = [
+    "accuracy_against_confidence",
+    "aleatoric_entropy",
+    "apply_temperature",
+    "aupr",
+    "auroc",
+    "brier",
+    "conformal_threshold",
+    "correlation",
+    "coverage",
+    "difference",
+    "disagreement",
+    "ece",
+    "entropy",
+    "error_pct",
+    "fit_temperature",
+    "fpr_at_95_tpr",
+    "gaussian_nll",
+    "mutual_information",
+    "nll",
+    "nll_one_vs_rest",
+    "pool",
+    "pool_gaussians",
+    "reliability",
+]

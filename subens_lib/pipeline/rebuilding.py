@@ -1,0 +1,72 @@
+"""An experiment's tables from the published members alone, with no data, store or training."""
+
+import time
+from pathlib import Path
+
+import torch
+
+from ..analysis import pools, results
+from ..study import params
+from ..study.config import OF_MEMBERS, Config
+from ..study.member_files import DESCRIPTION, FOLDER
+from ..study.outputs import Outputs
+from . import tables
+from .experiment import Experiment
+
+
+class NotRebuildableError(ValueError):
+    """The published members are not all that the tables need."""
+
+
+def rebuild(experiment: Experiment, root: Path, out: Path) -> Path:
+    """Write to `out`/PROFILE/NAME, from the members that are published in the study `root`."""
+    began, published = time.perf_counter(), root / "figures" / experiment.profile
+    if not experiment.configs or not all(_reads_them_as_they_are(experiment, one) for one in experiment.configs):
+        raise NotRebuildableError("it trains networks of its own")
+    members = {config.name: _members(experiment, published / config.name / FOLDER) for config in experiment.configs}
+    timings = _timings(experiment, published / experiment.name)
+    parts = {name: tables.from_members(experiment.notebook, outputs) for name, outputs in members.items()}
+    for name, measured in timings.items():
+        parts[name].tables.update(measured.tables)
+    folder = out / experiment.profile / experiment.name
+    tables.write(experiment, parts, folder, torch.device("cpu"), time.perf_counter() - began)
+    return folder
+
+
+def _reads_them_as_they_are(experiment: Experiment, config: Config) -> bool:
+    if not experiment.is_analysis:
+        return config.name == experiment.name
+    files = {path.stem: path for path in params.files_in(config.folder)}
+    if config.name not in files or set(experiment.settings) & set(OF_MEMBERS):
+        return False
+    own = params.read(files[config.name])
+    adds = config.joint_cuts or config.repel_cuts or config.width or config.drop_probabilities or config.shifted
+    return not adds and config.hold_out == (own.get("hold_out") is not False)
+
+
+def _members(experiment: Experiment, folder: Path) -> Outputs:
+    notebook, name = experiment.notebook, folder.parent.name
+    if not (folder / DESCRIPTION).exists():
+        raise NotRebuildableError(f"{name} has no published members")
+    outputs = Outputs(folder)
+    lacks = {
+        "outputs on an OOD set": notebook.needs_ood and "ood" not in outputs.splits,
+        "DE": notebook.needs_de and "DE" not in pools.cuts(outputs),
+        "second member": notebook.compares_members and max(outputs.largest.values()) < 2,
+    }
+    for what in (what for what, is_lacking in lacks.items() if is_lacking):
+        raise NotRebuildableError(f"{name} has no published {what}")
+    return outputs
+
+
+def _timings(experiment: Experiment, folder: Path) -> dict[str, tables.Part]:
+    """Times belong to the machine that measured them, so the published ones are kept."""
+    if not experiment.notebook.timings:
+        return {}
+    views = (
+        {view.name: view for view in results.Results(folder).views} if (folder / results.PROVENANCE).exists() else {}
+    )
+    if any(config.name not in views for config in experiment.configs):
+        raise NotRebuildableError("its timings are not published, and `subens reproduce` has to measure them")
+    name = experiment.notebook.timings[0]
+    return {config.name: tables.from_published(views[config.name], [name]) for config in experiment.configs}

@@ -1,0 +1,1 @@
+"""The recipe, the one loop, the methods, and the fast routes to the same members."""

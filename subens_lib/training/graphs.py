@@ -1,0 +1,135 @@
+"""Train several members at once on CUDA: a graph of the whole step and a stream for each.
+
+Small networks spend their step launching kernels, and a graph launches them all with one call. A graph replays fixed
+memory addresses, so the epoch's plan, the step counter and the learning rate are tensors that change in place. On any
+other device the same step runs without capture. The capture and the streams have not been run on a GPU.
+"""
+
+import copy
+import logging
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from ..support.runtime import derive_seed, in_layout, prefer_channels_last, seeded
+from . import loop
+from .batches import TensorBatches
+
+AT_ONCE = 15
+log = logging.getLogger("subens")
+
+
+class Run(NamedTuple):
+    model: nn.Module
+    seed: int
+    name: str
+    checkpoint: loop.Checkpoint | None = None
+
+
+def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss) -> bool:
+    """Train each model as `loop.train` would. False, with the models unchanged, if they cannot be captured."""
+    recipe, steps, device = batches.recipe, len(batches), batches.x.device
+    members = [_Member(run, batches, loss) for run in runs]
+    if any(member.draws_at_random() for member in members):
+        return False  # graphs that replay side by side would share one random state
+    try:
+        for member in members:
+            member.capture()
+    except RuntimeError as error:
+        log.warning("%s cannot be captured as a CUDA graph (%s), so it trains the ordinary way.", runs[0].name, error)
+        return False
+    first = min(member.first for member in members)
+    with loop.progress([run.name for run in runs], recipe.epochs * steps, first * steps) as bar:
+        for epoch in range(first, recipe.epochs):
+            active = [member for member in members if member.first <= epoch]
+            for member in active:
+                member.begin(epoch)
+            for step in range(steps):
+                for member in active:
+                    member.advance(step)
+                bar.update()
+            if device.type == "cuda":
+                torch.cuda.synchronize(device)
+            for member in active:
+                loop.check_loss(member.losses, [member.run.name], recipe, epoch)
+                if member.run.checkpoint:
+                    member.run.checkpoint.after_epoch(member.model, member.optimiser, epoch + 1)
+    for member in members:
+        member.run.model.load_state_dict(member.model.state_dict())
+        loop.finish(member.run.model)
+    return True
+
+
+class _Member:
+    def __init__(self, run: Run, batches: TensorBatches, loss: loop.Loss) -> None:
+        self.run, self.batches, self.loss, self.model = run, batches, loss, copy.deepcopy(run.model).train()
+        recipe, device, total = batches.recipe, batches.x.device, batches.recipe.epochs * len(batches)
+        self.plan = batches.plan(run.seed, 0)
+        self.layout = prefer_channels_last(self.model, batches.take(self.plan[:2])[0])
+        self.optimiser = loop.make_optimiser(self.model, recipe, capturable=device.type == "cuda")
+        self.first = run.checkpoint.restore(self.model, self.optimiser) if run.checkpoint else 0
+        self.rates = torch.tensor([recipe.rate(step, total) for step in range(total)], device=device)
+        self.rate, self.losses = torch.zeros((), device=device), torch.zeros((), device=device)
+        self.step = torch.zeros(1, dtype=torch.long, device=device)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.rate
+        # An epoch's last batch may be shorter, and then has a graph of its own.
+        self.sizes = [len(rows) for rows in self.plan.split(recipe.batch_size)[: len(batches)]]
+        self.graphs: dict[int, torch.cuda.CUDAGraph] = {}
+        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+
+    def draws_at_random(self) -> bool:
+        x = in_layout(self.batches.take(self.plan[:2])[0], self.layout)
+        outputs = []
+        for attempt in range(2):
+            with seeded(derive_seed("probe", attempt), x.device), torch.no_grad():
+                outputs.append(copy.deepcopy(self.model)(x.clone()))
+        return not torch.equal(*outputs)
+
+    def capture(self) -> None:
+        """Warm up with real steps, record one, and undo what the warm-up learnt."""
+        weights = copy.deepcopy(self.model.state_dict())
+        moments = {parameter: copy.deepcopy(state) for parameter, state in self.optimiser.state.items()}
+        with self._on_stream(wait=True):
+            for size in set(self.sizes):
+                for _ in range(3):
+                    self.step.zero_()
+                    self._learn(size)
+                if self.stream is not None:
+                    self.graphs[size] = torch.cuda.CUDAGraph()
+                    with torch.cuda.graph(self.graphs[size], stream=self.stream):
+                        self._learn(size)
+            self.model.load_state_dict(weights)
+            for parameter, state in self.optimiser.state.items():
+                for name, tensor in state.items():
+                    tensor.copy_(moments[parameter][name]) if parameter in moments else tensor.zero_()
+        if self.stream is not None:
+            self.stream.synchronize()
+
+    def begin(self, epoch: int) -> None:
+        with self._on_stream():
+            self.plan.copy_(self.batches.plan(self.run.seed, epoch))
+            self.step.fill_(epoch * len(self.sizes))
+
+    def advance(self, step: int) -> None:
+        size = self.sizes[step]
+        with self._on_stream():
+            self.graphs[size].replay() if self.graphs else self._learn(size)
+
+    def _learn(self, size: int) -> None:
+        recipe = self.batches.recipe
+        rows = self.step % len(self.sizes) * recipe.batch_size + torch.arange(size, device=self.step.device)
+        x, y = self.batches.take(self.plan[rows])
+        self.rate.copy_(self.rates[self.step][0])
+        self.losses.copy_(loop.learn(self.model, self.optimiser, in_layout(x, self.layout), y, self.loss, recipe))
+        self.step += 1
+
+    def _on_stream(self, wait: bool = False) -> AbstractContextManager[object]:
+        if self.stream is None:
+            return nullcontext()
+        if wait:
+            self.stream.wait_stream(torch.cuda.current_stream(self.stream.device))
+        return torch.cuda.stream(self.stream)

@@ -1,0 +1,72 @@
+"""Verdicts, on tables whose answer is known."""
+
+import json
+import math
+
+import pandas as pd
+import pytest
+
+from subens_lib.analysis import claims, results, verdicts
+from subens_lib.analysis.verdicts import FAILS, HOLDS, TOO_SHORT, UNKNOWN
+from subens_lib.notebook import summaries
+
+
+@pytest.fixture
+def view(tmp_path):
+    def make(epochs=30, **tables):
+        cuts = dict.fromkeys(["SE-1", "SE-2", "DE"], "a block")
+        about = {"dataset": "svhn", "recipe": {"epochs": epochs}, "cuts": cuts, "members": 5, "largest": {}}
+        (tmp_path / "provenance.json").write_text(json.dumps({"experiments": {"a": about}}))
+        for name, table in tables.items():
+            table.assign(experiment="a").to_csv(tmp_path / f"{name}.csv")
+        return results.Results(tmp_path).views[0]
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [(1, 2, HOLDS), (-2, -1, FAILS), (-1, 1, UNKNOWN), (math.nan, math.nan, UNKNOWN), (4e-7, 1, UNKNOWN)],
+)
+def test_a_rise(low, high, verdict):
+    assert verdicts.verdict(low, high, least=0) == verdict
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "short", "result"),
+    [(-1, 9, False, "cannot tell"), (-1, 0.4, False, "met"), (0.6, 9, False, "missed"), (-2, -1, True, TOO_SHORT)],
+)
+def test_to_match_de_needs_the_interval_inside_the_margin(low, high, short, result):
+    row = {"score": "error_pct minus DE's", "goal": "not above 0", "low": low, "high": high, "result": "met"}
+    assert verdicts.of_targets(pd.DataFrame([row]), short)["result"].item() == result
+
+
+@pytest.mark.parametrize(("one", "many", "verdict"), [(-0.2, -1.0, HOLDS), (3, -0.5, HOLDS), (-1.0, -0.2, FAILS)])
+def test_the_toy_claim_takes_signed_scores_and_asks_nothing_of_coverage(view, one, many, verdict):
+    rows = [
+        {"method": cut, "members": m, "seed": seed, "split": "test", "nll": nll + 0.01 * seed, "coverage_95": 0.1}
+        for cut in ("SE-1", "SE-2", "DE")
+        for m, nll in ((1, one), (5, many))
+        for seed in range(3)
+    ]
+    assert [effect.verdict for effect in claims.toy_repaired(view(metrics=pd.DataFrame(rows)))] == [verdict] * 3
+
+
+@pytest.mark.parametrize(("gap", "epochs", "verdict"), [(1, 30, HOLDS), (-1, 30, FAILS), (-1, 3, TOO_SHORT)])
+def test_approaching_de_is_judged_against_de_and_not_from_a_short_run(view, gap, epochs, verdict):
+    rows = [("SE-1", 5, "nll", "DE", gap, gap - 0.1, gap + 0.1), ("SE-2", 15, "nll", "SE-1", -1, -1.1, -0.9)]
+    table = pd.DataFrame(rows, columns=["method", "members", "score", "against", "difference", "low", "high"])
+    assert [effect.verdict for effect in claims.depth_helps(view(epochs, differences=table))] == [verdict, HOLDS]
+
+
+def test_two_instances_give_their_values_and_no_interval():
+    table = summaries.drop_probabilities(results.published("08_dropout_tuning", "laptop").views[0])
+    assert "low" not in table and set(table["tuning"]) == {"cannot tell"}
+    for values, mean in zip(table["in each instance"], table["its extra error"], strict=True):
+        assert sum(map(float, values.split(", "))) / 2 == pytest.approx(mean, abs=0.01)
+
+
+def test_the_first_releases_monte_carlo_rows_give_no_verdict_against_their_own_sample():
+    table = summaries.differences(results.published("05_ood", "laptop").views[0], "entropy")
+    assert list(table.index) == ["SE-1", "SE-2", "SE-3", "SE-4", "DE"]
+    assert set(table["interval"]) == {"95% over examples alone"}

@@ -1,0 +1,151 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+from conftest import ROOT, subens, write_params
+
+from subens_lib.support import files
+
+COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+
+
+def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path):
+    subens("reproduce", "--out", "out")
+    folders = {path.name: path for path in (tmp_path / "out/quick").iterdir()}
+    assert set(folders) == {path.stem for path in ROOT.glob("notebooks/*.ipynb")}
+    for name, folder in folders.items():
+        assert (folder / f"{name}.ipynb").exists()
+        assert name == "10_your_own" or {".png", ".pdf", ".csv", ".json"} <= {path.suffix for path in folder.iterdir()}
+    table = pd.read_csv(folders["02_mnist"] / "metrics.csv")
+    assert set(COLUMNS.split()) <= set(table) and set(table["dataset"]) == {"digits"}
+    assert table["error_pct"].max() < 10
+
+
+def test_papermill_alone_trains_and_refuses_a_misspelt_key(tmp_path):
+    file = write_params(tmp_path / "mine.yaml", lr="1e-2", members=1, cuts="[DE]")
+    command = ["-m", "papermill", ROOT / "notebooks/02_mnist.ipynb", "done.ipynb", "-f", file, "-p", "out", "runs"]
+    assert (done := python(*command)).returncode == 0, done.stderr
+    assert set(pd.read_csv("runs/t/02_mnist/metrics.csv")["method"]) == {"DE"}
+    refused = python(*command, "-p", "memebrs", 2)
+    assert refused.returncode != 0 and "Did you mean 'members'" in refused.stderr
+
+
+def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
+    target, data = '{y} "1e3" \\n', tmp_path / "it's {mine}.csv"
+    pd.DataFrame({target: [1000 + 0.5 * i for i in range(100)], "x": range(100)}).to_csv(data, index=False)
+    subens(
+        "reproduce",
+        ROOT / "params/quick/10_your_own.yaml",
+        "--out",
+        "{out}",
+        "--set",
+        f"data={data}",
+        "--set",
+        f"target={target}",
+    )
+    assert "A regression task: 80 examples" in Path("{out}/quick/10_your_own/10_your_own.ipynb").read_text()
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_failing_notebook_gives_its_cell_and_a_non_zero_exit(tmp_path, count):
+    (tmp_path / "notebooks").mkdir()
+    metadata = nbformat.read(ROOT / "notebooks/02_mnist.ipynb", 4).metadata
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")], metadata=metadata)
+    for name in ("mine", "other")[:count]:
+        nbformat.write(notebook, f"notebooks/{name}.ipynb")
+        write_params(tmp_path / f"params/t/{name}.yaml", members=1)
+    failed = python("-m", "subens_lib", "reproduce", "params/t")
+    assert failed.returncode == 1 and "1 / 0" in failed.stderr and "ZeroDivisionError" in failed.stderr
+
+
+def test_a_bad_file_stops_the_good_ones_before_any_training(tmp_path):
+    write_params(tmp_path / "p/a.yaml"), write_params(tmp_path / "p/b.yaml", cuts="[SE-9]")
+    with pytest.raises(ValueError, match=r"b\.yaml: cuts"):
+        subens("train", "p")
+    assert not (tmp_path / "store").exists()
+
+
+def test_dry_run_list_and_prune(tmp_path):
+    file = write_params(tmp_path / "p/tiny.yaml")
+    assert "0 members stored, 5 to train; about" in subens("train", file, "--dry-run")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["p"]
+    subens("train", file, "--set", "members=4")
+    assert "5 members stored, 0 to train" in subens("train", file, "--dry-run")
+    assert "7 members in" in subens("store")
+    assert "Removed 2 members" in subens("store", file, "--prune", "--yes")
+    assert "5 members stored, 0 to train" in subens("train", file, "--dry-run")
+
+
+def test_init_copies_the_study_and_only_publish_writes_to_figures(tmp_path):
+    subens("init", "mine")
+    with pytest.raises(FileExistsError):
+        subens("init", "mine")
+    file, published = write_params(tmp_path / "mine/params/t/02_mnist.yaml"), tmp_path / "mine/figures/t/02_mnist"
+    subens("train", file)
+    assert (tmp_path / "mine/runs/t/02_mnist/metrics.csv").exists() and not published.exists()
+    subens("train", file, "--publish")
+    provenance = (published / "provenance.json").read_text()
+    assert (
+        json.loads(provenance)["experiments"]["02_mnist"]["sizes"]["train"] == 130 and str(tmp_path) not in provenance
+    )
+
+
+def test_published_scores_are_kept_and_timed_with_no_member(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    subens("train", write_params(tmp_path / "params/t/mine.yaml", members=2), "--publish")
+    cost = tmp_path / "params/t/09_cost.yaml"
+    cost.write_text("experiments: [mine]\npublished_scores: true\n")
+    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "empty"))
+    subens("train", cost)
+    published, timed = tmp_path / "figures/t/mine", tmp_path / "runs/t/09_cost"
+    assert (timed / "metrics.csv").read_text() == (published / "metrics.csv").read_text()
+    before, after = (json.loads((folder / "provenance.json").read_text()) for folder in (published, timed))
+    assert before["experiments"] == after["experiments"]
+    assert (pd.read_csv(timed / "latency.csv")["ms"] > 0).all() and not list(tmp_path.glob("empty/**/*.safetensors"))
+    for change, key in {"members=3": "members", "epochs=5": "recipe", "cuts=DE": "cuts"}.items():
+        with pytest.raises(ValueError, match=f"published_scores needs {key} as published"):
+            subens("train", cost, "--set", change)
+
+
+def test_kept_rows_equal_those_of_a_whole_run_and_need_no_member(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    write_params(tmp_path / "params/t/old.yaml", members=2)
+    write_params(tmp_path / "params/t/new.yaml", members=2, epochs=2)
+    analysis = tmp_path / "params/t/07_correlation.yaml"
+    analysis.write_text("experiments: [old, new]\n")
+    subens("train", analysis, "--set", "experiments=old", "--publish")
+    subens("train", analysis, "--out", tmp_path / "whole")
+    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "empty"))
+    with pytest.raises(ValueError, match="keep names new, but 07_correlation is published only for old"):
+        subens("train", analysis, "--set", "keep=new")
+    for wrong in ("old,new", "other"):
+        with pytest.raises(ValueError, match="keep must name some, but not all, of old, new"):
+            subens("train", analysis, "--set", f"keep={wrong}")
+    subens("train", analysis, "--set", "keep=old", "--publish")
+
+    def tables(root):
+        return {path.name: path.read_text() for path in (tmp_path / root / "t/07_correlation").glob("*.csv")}
+
+    assert "pairs.csv" in tables("whole") and tables("figures") == tables("whole")
+    assert {files.checked_about(path)["recipe"]["epochs"] for path in tmp_path.glob("empty/weights/*")} == {2}
+    parts = json.loads((tmp_path / "figures/t/07_correlation/provenance.json").read_text())["experiments"]
+    assert parts["old"]["kept_from"]["parameters"]["experiments"] == ["old"] and "kept_from" not in parts["new"]
+
+
+def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):
+    def without(modules, *arguments):
+        program = f"import sys; sys.modules.update(dict.fromkeys({modules})); from subens_lib.cli import main; main()"
+        done = python("-c", program, *arguments)
+        assert done.returncode == 0, done.stderr
+
+    without(["torch", "pandas"], "--help")
+    absent = ["IPython", "ipywidgets", "papermill", "matplotlib", "seaborn"]
+    without(absent, "train", write_params(tmp_path / "09_cost.yaml", members=2))

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from subens_lib import Recipe, SubEnsemble, models
+from subens_lib.support import files
+
+
+@pytest.fixture(params=["classification", "regression"])
+def trained(request, digits):
+    x, y = digits[0][:64], digits[1][:64]
+    options, y = ({"num_classes": 4}, y % 4) if request.param == "classification" else ({}, 3.0 + y)
+    return SubEnsemble(models.digits_cnn(), 3, 2, x, task=request.param, **options).fit(x, y, recipe=Recipe(8, 16)), x
+
+
+def test_save_and_load(trained):
+    ensemble, x = trained
+    ensemble.save("ensemble.safetensors")
+    assert set(load_file("ensemble.safetensors")) == set(ensemble.state_dict())
+    loaded = SubEnsemble.load("ensemble.safetensors", models.digits_cnn())
+    torch.testing.assert_close(vars(loaded.predict(x)), vars(ensemble.predict(x)), rtol=0, atol=0)
+    assert loaded.flops == ensemble.flops
+
+
+def test_load_names_what_is_wrong(net, monkeypatch):
+    ensemble, path = SubEnsemble(net, 1, 2, torch.rand(1, 1, 8, 8)), Path("ensemble.safetensors")
+    ensemble.save(path)
+    with pytest.raises(ValueError, match="another architecture"):
+        SubEnsemble.load(path, models.digits_cnn(num_classes=3))
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match="cut short"):
+        SubEnsemble.load(path, net)
+    with monkeypatch.context() as future:
+        future.setattr(files, "FORMAT", 99)
+        ensemble.save(path)
+    with pytest.raises(ValueError, match="format 99"):
+        SubEnsemble.load(path, net)
+
+
+def test_torch_export_takes_any_batch_size(trained):
+    ensemble, x = trained
+    ensemble.export("ensemble.pt2")
+    program = torch.export.load("ensemble.pt2").module()
+    for n in (1, 13):
+        torch.testing.assert_close(program(x[:n]), tuple(vars(ensemble.predict(x[:n])).values()), atol=1e-4, rtol=0)
+
+
+def test_onnx_takes_any_batch_size(trained):
+    runtime = pytest.importorskip("onnxruntime")
+    ensemble, x = trained
+    ensemble.export("ensemble.onnx")
+    session = runtime.InferenceSession("ensemble.onnx")
+    for n in (1, 13):
+        expected = vars(ensemble.predict(x[:n]))
+        found = session.run(list(expected), {"x": x[:n].numpy()})
+        torch.testing.assert_close(list(map(torch.tensor, found)), list(expected.values()), atol=1e-4, rtol=0)

@@ -1,0 +1,137 @@
+"""Published members: added to, read without data, and never read when damaged."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from conftest import ROOT, subens, write_params
+from matplotlib import __version__ as matplotlib_version
+from PIL import Image
+
+from subens_lib import load_outputs, metrics
+from subens_lib.study import datasets, jobs
+from subens_lib.support import files
+
+FILE, MEMBERS = Path("params/t/mine.yaml"), Path("figures/t/mine/members")
+PUBLISHED = sorted(path.parents[1] for path in ROOT.glob("figures/*/*/members/experiment.json"))
+
+
+@pytest.fixture(autouse=True)
+def study(isolated):
+    Path("notebooks").mkdir()
+    write_params(FILE, held_out_classes=[9], cuts="[SE-3, DE]", members=2)
+
+
+def publish(*settings):
+    subens("train", FILE, "--publish", *(f"--set={setting}" for setting in settings))
+
+
+def contents():
+    return {path.name: path.read_bytes() for path in MEMBERS.glob("*.safetensors")}
+
+
+def test_published_members_equal_a_runs_own_and_need_no_data_or_store(monkeypatch):
+    subens("train", FILE, "--out", "exact")
+    publish()
+    shutil.rmtree("store")
+    monkeypatch.delattr(datasets, "digits")
+    exact, published = load_outputs("mine", "exact/t/mine"), load_outputs("mine")
+    assert published.methods == ["SE-3", "DE"] and published.logits("DE", "ood").shape[::2] == (2, 9)
+    torch.testing.assert_close(published.logits("SE-3", "ood"), exact.logits("SE-3", "ood"), rtol=1e-3, atol=1e-4)
+    table = pd.read_csv("figures/t/mine/metrics.csv").query("method == 'DE' and members == 2 and split == 'test'")
+    assert table["nll"].item() == pytest.approx(
+        metrics.nll(metrics.pool(published.logits("DE")), published.labels()), rel=1e-5
+    )
+    with pytest.raises(ValueError, match="method must be one of SE-3, DE"):
+        published.logits("SE-2")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_another_machine_trains_only_the_new_members(newly_trained, precision):
+    publish()
+    before = contents()
+    shutil.rmtree("store")
+    newly_trained()
+    publish("members=3", "cuts=SE-3", f"precision={precision}")
+    assert newly_trained() == ["SE-3 member 3"] and before.items() < contents().items()
+    record = files.checked_about(MEMBERS / "SE-3_seed0_member03.safetensors")
+    base = files.checked_about(MEMBERS / "base_seed0.safetensors")
+    assert (record["precision"], record["trunk"]) == (precision, base["digest"])
+    table = pd.read_csv("figures/t/mine/metrics.csv")
+    assert table.groupby("method")["members"].max().to_dict() == {"SE-3": 3, "DE": 2}
+
+
+def test_each_member_is_published_as_it_finishes(monkeypatch):
+    train = jobs._Workbench._train
+
+    def cut_off(self, members):
+        if members[0].name.endswith("SE-3 member 2"):
+            raise OSError("the machine went down")
+        train(self, members)
+
+    monkeypatch.setattr(jobs._Workbench, "_train", cut_off)
+    with pytest.raises(OSError, match="went down"):
+        publish()
+    assert load_outputs("mine").methods == ["DE"] and len(load_outputs("mine").logits("DE")) == 2
+
+
+def test_members_of_other_settings_are_set_aside_and_not_mixed_in():
+    publish()
+    before = contents()
+    publish("epochs=1", "cuts=DE")
+    (aside,) = Path("runs/t/mine").glob("replaced-*")
+    assert {path.name: path.read_bytes() for path in aside.glob("*.safetensors")} == before
+    assert load_outputs("mine").methods == ["DE"] and not before.items() & contents().items()
+
+
+@pytest.mark.parametrize("damage", ["cut", "zeros", "swapped"])
+def test_a_damaged_file_is_named(damage):
+    publish()
+    path = MEMBERS / "DE_seed0_member02.safetensors"
+    whole, other = path.read_bytes(), (MEMBERS / "SE-3_seed0_member02.safetensors").read_bytes()
+    path.write_bytes({"cut": whole[:-9], "zeros": whole[:-200] + bytes(200), "swapped": other}[damage])
+    for read in (lambda: load_outputs("mine"), lambda: subens("rebuild", FILE), publish):
+        with pytest.raises(ValueError, match=path.name):
+            read()
+
+
+def test_without_a_validation_set_choices_and_scores_take_different_halves():
+    publish("hold_out=false")
+    whole = load_outputs("mine")
+    halved = whole.with_validation()
+    rows = [halved.rows(split).tolist() for split in ("validation", "test")]
+    assert sorted(rows[0] + rows[1]) == list(range(60)) and len(rows[0]) == 30
+    assert torch.equal(halved.logits("DE", "test"), whole.logits("DE", "test")[:, rows[1]])
+
+
+def test_rebuild_says_what_it_leaves_out():
+    Path("params/t/12_trust.yaml").write_text("experiments: [mine]\n")
+    with pytest.raises(ValueError, match="none of these files can be rebuilt"):
+        subens("rebuild", "params/t")
+
+
+def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_path):
+    monkeypatch.setenv("SUBENS_DATA", str(tmp_path / "no data"))
+    folders = [folder for folder in PUBLISHED if (folder / "provenance.json").exists()]
+    subens("rebuild", *(ROOT / "params" / f.parent.name / f"{f.name}.yaml" for f in folders), "--out", "again")
+    assert folders and not (tmp_path / "no data").exists() and not Path("store").exists()
+    for folder in folders:
+        again = Path("again", folder.parent.name, folder.name)
+        for pattern in ("*.csv", "figure-*"):
+            assert {path.name for path in again.glob(pattern)} == {path.name for path in folder.glob(pattern)} != set()
+        for path in folder.glob("*.csv"):
+            pd.testing.assert_frame_equal(pd.read_csv(again / path.name), pd.read_csv(path), rtol=1e-4, obj=str(path))
+        # Another version of matplotlib draws other pixels.
+        if json.loads((folder / "provenance.json").read_text())["versions"]["matplotlib"] == matplotlib_version:
+            for path in folder.glob("*.png"):
+                old, new = (np.asarray(Image.open(file), dtype=int) for file in (path, again / path.name))
+                assert (abs(old - new) > 32).mean() < 1e-4, path
+
+
+def test_the_published_members_stay_under_50_mb():
+    sizes = [path.stat().st_size for folder in PUBLISHED for path in (folder / "members").iterdir()]
+    assert 0 < sum(sizes) < 50e6

@@ -1,0 +1,84 @@
+import json
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+from conftest import ROOT, run
+
+from subens_lib import SubEnsemble, models
+from subens_lib.study import datasets, housekeeping
+from subens_lib.study.store import Store
+from subens_lib.support import files
+
+STORED = ROOT / "tests/format-1"
+
+
+def test_raising_m_trains_only_the_new_members_and_equals_a_direct_run(tmp_path, newly_trained):
+    run(tmp_path / "a", members=2, cuts="1,3,DE")
+    newly_trained()
+    raised = run(tmp_path / "a", cuts="DE,3,1")
+    assert newly_trained() == ["DE member 3", "SE-1 member 3", "SE-3 member 3"]
+    pd.testing.assert_frame_equal(raised, run(tmp_path / "b", cuts="1,3,DE"), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"lr": 0.02}, {"epochs": 1}, {"recipe": "paper"}, {"train_size": 120}, {"shift": 1}, {"precision": "bfloat16"}],
+    ids=str,
+)
+def test_a_changed_setting_reuses_nothing(tmp_path, newly_trained, change):
+    run(tmp_path, members=2)
+    first = newly_trained()
+    run(tmp_path, members=2, **change)
+    assert newly_trained() == first != []
+
+
+def test_a_truncated_member_is_reported_and_retrained(tmp_path, newly_trained, caplog):
+    whole = run(tmp_path)
+    listing = housekeeping.listing(Store(tmp_path / "store"))
+    key = listing[listing["member"].str.endswith("DE member 2")]["key"].item()
+    path = tmp_path / f"store/weights/{key}.safetensors"
+    path.write_bytes(path.read_bytes()[:-10])
+    newly_trained()
+    pd.testing.assert_frame_equal(run(tmp_path), whole)
+    assert f"{path} is cut short" in caplog.text and newly_trained() == ["DE member 2"]
+
+
+def test_outputs_alone_give_the_tables(tmp_path, newly_trained):
+    whole = run(tmp_path / "server")
+    shutil.copytree(tmp_path / "server/store/outputs", tmp_path / "laptop/store/outputs")
+    newly_trained()
+    pd.testing.assert_frame_equal(run(tmp_path / "laptop"), whole)
+    assert newly_trained() == []
+
+
+def test_a_diverged_member_is_never_stored(tmp_path):
+    with pytest.raises(FloatingPointError, match=r"the base network.*lr=1e\+30"):
+        run(tmp_path, lr=1e30)
+    assert Store(tmp_path / "store").files_by_key() == {}
+
+
+def test_a_newer_store_is_refused(tmp_path):
+    (tmp_path / "format.json").write_text(json.dumps({"format": files.FORMAT + 1}))
+    with pytest.raises(ValueError, match="upgrade"):
+        Store(tmp_path)
+
+
+def test_a_store_of_format_1_opens(tmp_path, newly_trained):
+    shutil.copytree(STORED / "store", tmp_path / "store")
+    found = run(tmp_path, members=2, cuts="1")
+    assert newly_trained() == []
+    pd.testing.assert_frame_equal(found, pd.read_csv(STORED / "metrics.csv"), rtol=1e-4)
+    shutil.rmtree(tmp_path / "store/outputs")  # so that the weights are read too
+    pd.testing.assert_frame_equal(run(tmp_path, members=2, cuts="1"), found, rtol=1e-3, atol=1e-5)
+    assert newly_trained() == []
+
+
+def test_an_ensemble_of_format_1_opens():
+    ensemble = SubEnsemble.load(STORED / "ensemble.safetensors", models.mlp(64, 1, hidden=[8]))
+    found = ensemble.predict(datasets.digits()[2][:5].flatten(1) / 255)
+    expected = {
+        name: torch.tensor(values) for name, values in json.loads((STORED / "prediction.json").read_text()).items()
+    }
+    torch.testing.assert_close({name: getattr(found, name) for name in expected}, expected, rtol=1e-4, atol=1e-4)

@@ -1,0 +1,123 @@
+"""Real processes: killed, out of disk, side by side, and spread over devices and a cluster."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from conftest import subens, write_params
+
+from subens_lib import load_outputs
+
+# Checkpoints are written after every epoch, since these members train in less than the usual interval.
+PROGRAM = "from subens_lib.study import store; store.CHECKPOINT_SECONDS = 0; from subens_lib.cli import main; main()"
+# A shell's background job inherits an ignored SIGINT, which a terminal's job does not.
+HEED_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+SETTINGS = {"cuts": "[SE-2, SE-3]", "epochs": 12, "train_size": 260, "dropout_p": 0.2}
+OWN = {"dataset": "mine:data", "network": "mine:network", "methods": "[mine:Warm]"}
+MINE = """
+import torch
+from subens_lib import models
+from subens_lib.study.datasets import digits as data
+
+def network(x, outputs):
+    return models.digits_cnn(outputs)
+
+class Warm:
+    def start(self, head, base):
+        for name, weights in head.named_parameters():
+            weights.copy_(base.state_dict()[name] + 0.1 * torch.randn_like(weights))
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """The number of threads changes the rounding."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+    torch.set_num_threads(threads)
+
+
+def arguments(folder):
+    """A researcher's own data set, network and method are in every run."""
+    if not (params := folder / "tiny.yaml").exists():
+        (folder / "mine.py").write_text(MINE)
+        write_params(params, **SETTINGS, **OWN)
+    return ["train", params, "--out", folder / "out"]
+
+
+def start(folder, before=""):
+    return subprocess.Popen(
+        [sys.executable, "-c", before + PROGRAM, *arguments(folder)], stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process):
+    log = process.communicate(timeout=300)[1]
+    assert process.returncode == 0, log
+    return log
+
+
+def tables(folder):
+    return {path.name: path.read_text() for path in folder.glob("out/t/tiny/*.csv")}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SUBENS_STORE", str(folder / "store"))
+        subens(*arguments(folder))
+    assert "metrics.csv" in tables(folder)
+    return folder
+
+
+def test_a_killed_run_resumes_to_the_same_tables(tmp_path, unbroken):
+    def count(kind):
+        return len(list(tmp_path.glob(f"store/{kind}/*.safetensors")))
+
+    log = ""
+    # In the base network, in the Monte Carlo network, in a stack of heads, and in a researcher's convolutional head.
+    for done, how in ((0, signal.SIGKILL), (1, signal.SIGINT), (2, signal.SIGKILL), (8, signal.SIGTERM)):
+        process = start(tmp_path, before=HEED_SIGINT)
+        while count("outputs") < 2 * done or not count("checkpoints"):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.002)
+        finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/weights/*.safetensors")}
+        process.send_signal(how)
+        log += process.communicate()[1]
+        assert process.returncode != 0
+    subens(*arguments(tmp_path))
+    assert tables(tmp_path) == tables(unbroken)
+    assert "Resuming after epoch" in log and "Traceback" not in log
+    assert all(path.stat().st_mtime_ns == written for path, written in finished.items())
+
+
+def test_a_full_disk_is_reported_and_leaves_no_damage(tmp_path, unbroken):
+    full = start(tmp_path, before="import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); ")
+    assert "could not write" in full.communicate()[1] and full.returncode == 1
+    assert not list(tmp_path.glob("store/*/.*.partial"))
+    subens(*arguments(tmp_path))
+    assert tables(tmp_path) == tables(unbroken)
+
+
+def test_two_processes_train_each_member_once(tmp_path, unbroken):
+    log = "".join(map(finish, [start(tmp_path), start(tmp_path)]))
+    names = re.findall(r"Trained (.*) \(", log)
+    assert len(names) == len(set(names)) == 10 and tables(tmp_path) == tables(unbroken)
+
+
+@pytest.mark.parametrize("options", [["--devices", "cpu,cpu"], ["--cluster", "local"]], ids=" ".join)
+def test_spread_runs_equal_a_local_one(tmp_path, unbroken, options):
+    if "--cluster" in options:
+        pytest.importorskip("submitit")
+    subens(*arguments(tmp_path), *options, "--set=members=2", "--set=cuts=SE-3", "--set=dropout_p=")
+    spread, local = (load_outputs("tiny", folder / "out/t") for folder in (tmp_path, unbroken))
+    assert spread.methods == ["SE-3", "SE-3 Warm"]
+    assert all(torch.equal(spread.logits(method), local.logits(method)[:2]) for method in spread.methods)

@@ -1,0 +1,75 @@
+"""Each fast route of training against the plain loop that it replaces."""
+
+import copy
+
+import pytest
+import torch
+from conftest import DEVICES, same, snapshot
+from torch import nn
+
+from subens_lib import Recipe, SubEnsemble, models
+from subens_lib.cutting import cuts, heads
+from subens_lib.support.runtime import Frozen
+from subens_lib.training import graphs
+from subens_lib.training.batches import TensorBatches
+from subens_lib.training.loop import cross_entropy, train
+from subens_lib.training.trainer import Trainee, Trainer
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize(
+    ("cut", "limit", "augment", "route"),
+    [
+        (2, 2**30, {}, (True, True)),
+        (3, 2**30, {}, (True, False)),
+        (3, 100, {}, (False, False)),
+        (2, 2**30, {"flip": True}, (True, False)),
+        (3, 2**30, {"flip": True}, (True, False)),
+        (3, 2**30, {"flip": True, "shift": 1}, (False, False)),
+    ],
+)
+def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limit, augment, route):
+    monkeypatch.setattr("subens_lib.training.trainer.FEATURE_BYTES", limit)
+    # A bias before batch norm can have a gradient of zero, whose float32 rounding Adam would turn into full steps.
+    x, y, recipe = digits[0][:96].double(), digits[1][:96], Recipe(2, 32, name="paper", **augment)
+    trunk, head = cuts.split(net.double(), cut, x)
+    trainer = Trainer(trunk, head, x, y, recipe, CPU)
+    assert (trainer.caches, trainer.stacks) == route
+    group = [Trainee(heads.fresh(head, i, None), i, i, "a head") for i in (1, 2)]
+    trainer.train(group, cross_entropy)
+    for trainee in group:
+        plain = heads.fresh(head, trainee.seed, None)
+        train(plain, TensorBatches(x, y, recipe, Frozen(trunk, x, CPU)), recipe, cross_entropy, trainee.seed, ["plain"])
+        features = trunk.eval()(x)
+        torch.testing.assert_close(trainee.head.eval()(features), plain(features), atol=1e-5, rtol=0)
+        assert not torch.allclose(heads.fresh(head, trainee.seed, None).eval()(features), plain(features), atol=0.05)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_graph_step_equals_the_plain_loop(digits, device):
+    recipe = Recipe(2, 32, lr=1e-3, flip=True, shift=1)
+    batches = TensorBatches(digits[0][:80].to(device), digits[1][:80].to(device), recipe)
+    runs = [graphs.Run(models.digits_cnn().to(device), seed, "a member") for seed in (1, 2)]
+    plain = [copy.deepcopy(run.model) for run in runs]
+    assert graphs.train_together(runs, batches, cross_entropy)
+    for run, model in zip(runs, plain, strict=True):
+        train(model, batches, recipe, cross_entropy, run.seed, ["plain"])
+        torch.testing.assert_close(
+            run.model(batches.x), model(batches.x), atol=1e-2 if device == "cuda" else 1e-4, rtol=0
+        )
+
+
+def test_a_random_network_is_left_to_the_ordinary_way(digits):
+    model = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, 10))
+    before = snapshot(model)
+    assert not graphs.train_together([graphs.Run(model, 0, "a")], TensorBatches(*digits[:2], Recipe(1)), cross_entropy)
+    assert same(snapshot(model), before)
+
+
+@pytest.mark.gpu
+def test_fit_on_a_gpu_leaves_the_ensemble_where_it_was(net, digits):
+    x, y = digits[:2]
+    ensemble = SubEnsemble(net, 2, 3, x).fit(x, y, recipe=Recipe(5, 32), device="cuda")
+    assert all(p.is_cpu for p in ensemble.parameters())
+    assert (ensemble.predict(x).probs.argmax(1) == y).float().mean() > 0.9
