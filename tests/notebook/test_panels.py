@@ -149,7 +149,7 @@ def test_both_sliders_change_the_picture_in_jupyterlab():
     if not browser.chromium():
         pytest.skip("chromium is not on the PATH")
     with browser.lab() as lab:
-        panel = lab.run("02_mnist").first
+        panel = lab.run("03_svhn").first
         pictures = [panel.locator("img").screenshot()]
         for slider in (0, 1):
             lab.press(panel, slider, "ArrowLeft")
