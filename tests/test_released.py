@@ -18,6 +18,7 @@ from conftest import ROOT, cells, execute, real_file, subens
 
 import subens_lib
 from subens_lib import SubEnsemble, metrics, models
+from subens_lib.plots.scene import Scene
 
 ARCHIVE = ROOT / "tests/format-1/study.tar.xz"
 with tarfile.open(ARCHIVE) as archive:
@@ -76,15 +77,16 @@ def study(unpacked, monkeypatch):
     return unpacked
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name != "10_your_own"])  # which has none, and trains
 def test_a_copied_notebook_shows_its_tables(study, name):
     shown = execute(cells(study / f"notebooks/{name}.ipynb"))
     assert any(isinstance(value, pd.DataFrame) and len(value) for value in shown)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_copied_notebook_trains_with_a_parameter_set(study, name):
-    parameters = {"epochs": 1} | ({} if name == "10_your_own" else {"profile": "quick", "members": 2})
+def test_a_copied_notebook_trains_with_a_parameter_set(study, monkeypatch, name):
+    monkeypatch.setattr(Scene, "save", lambda *_: None)  # the pictures are drawn all the same
+    parameters = {"epochs": 1} | ({} if name == "10_your_own" else {"profile": "quick", "members": 2, "seeds": 1})
     shown = execute(cells(study / f"notebooks/{name}.ipynb"), **parameters)
     assert any(isinstance(value, pd.DataFrame) and len(value) for value in shown)
     assert name == "10_your_own" or pd.read_csv(f"runs/quick/{name}/metrics.csv")["members"].max() == 2

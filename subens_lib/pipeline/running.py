@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ..analysis import results
 from ..study import collecting, datasets, jobs, member_files, networks
@@ -24,8 +25,10 @@ log = logging.getLogger("subens")
 
 
 class Run:
-    """Making one reads the data and checks all that can be checked. With `publish_in`, a study's folder, the
-    experiment's members join those that are published there."""
+    """Making one reads the data, and checks all that can be checked before training.
+
+    With `publish_in`, a study's folder, the experiment's members join those that are published there.
+    """
 
     def __init__(self, experiment: Experiment, store: Store, publish_in: Path | None = None) -> None:
         self.experiment, self.store = experiment, store
@@ -100,15 +103,23 @@ class Run:
         if self._target is None:
             collecting.collect(stock, members)
             return
-        shutil.rmtree(members, ignore_errors=True)
-        collecting.publish(stock, adds_to or members, plan.members)
         if adds_to:
-            shutil.copytree(adds_to, members)
-            return
-        aside = members.with_name(f"replaced-{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}")
-        shutil.move(self._target, aside)
-        shutil.copytree(members, self._target)
-        log.warning("The published members had other data, code or settings. They are now in %s.", aside)
+            collecting.publish(stock, adds_to, plan.members)
+        else:
+            _replace(stock, self._target, members.parent)
+        if members.resolve() != self._target.resolve():
+            shutil.rmtree(members, ignore_errors=True)
+            shutil.copytree(self._target, members, ignore=shutil.ignore_patterns(member_files.ALL_WEIGHTS))
+
+
+def _replace(stock: Stock, published: Path, run: Path) -> None:
+    """Publish in place of members that the new ones cannot join. Those are kept in the run's folder."""
+    aside = run / f"replaced-{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
+    with TemporaryDirectory(dir=published.parent) as staging:
+        collecting.publish(stock, Path(staging, "new"), stock.plan.members)
+        shutil.move(published, aside)
+        Path(staging, "new").rename(published)
+    log.warning("The published members had other data, code or settings. They are now in %s.", aside)
 
 
 def _published_scores(plan: Plan) -> tables.Part:

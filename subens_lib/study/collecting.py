@@ -7,13 +7,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .member_files import DESCRIPTION, LABELS, About, Ensemble, MemberFiles, weights_slot
+from .member_files import ALL_WEIGHTS, DESCRIPTION, LABELS, About, Ensemble, MemberFiles, weights_slot
 from .plan import Member, Plan
 from .stock import Stock, fingerprints
 
 
 def collect(stock: Stock, folder: Path) -> None:
     """Make `folder` hold just the plan's members."""
+    if any(folder.glob(ALL_WEIGHTS)):
+        raise ValueError(
+            f"{folder} holds published members: send the results elsewhere, or pass --publish to add to them"
+        )
     plan = stock.plan
     own = MemberFiles.create(folder, _describe(plan), list(plan.ensembles))
     own.write(LABELS, _labels(plan), {})

@@ -28,11 +28,13 @@ log = logging.getLogger("subens")
 
 def jobs(plan: Plan, members: Sequence[Member]) -> list[list[Member]]:
     """`members` in the groups that train together. Groups that share a trunk are adjacent."""
-    trainers = {_kind(member): member for member in members}
-    group_of = {kind: trainer_for(plan, member).group for kind, member in trainers.items()}
+    kinds = {_kind(member): member for member in members if member.index}
+    trainers = {kind: trainer_for(plan, member) for kind, member in kinds.items()}
     groups: dict[tuple[object, ...], list[Member]] = {}
     for member in members:
-        groups.setdefault((_kind(member), member.run, group_of[_kind(member)](member.index)), []).append(member)
+        trainer = trainers.get(_kind(member))
+        group = trainer.group(member.index) if trainer else 0
+        groups.setdefault((_kind(member), member.run, group), []).append(member)
     return list(groups.values())
 
 
@@ -103,13 +105,17 @@ class _Workbench:
         if untrained := [member for member in wanted if not stock.trained(member)]:
             self._train(untrained)
         for member in wanted:
-            for name in stock.missing_sets(member):
-                outputs = member.method.outputs(stock.model(member), self._inputs(name), self.plan.device, member.seed)
-                if not outputs.isfinite().all():
-                    self.store.path("weights", member.key).unlink()
-                    raise self._diverged(member)
-                fingerprint = self.plan.data.sets[name].fingerprint
-                self.store.save_outputs(member.key, fingerprint, outputs, stock.trained(member) or {})
+            if names := stock.missing_sets(member):
+                self._score(member, names)
+
+    def _score(self, member: Member, names: list[str]) -> None:
+        model, about = self.stock.model(member), self.stock.trained(member) or {}
+        for name in names:
+            outputs = member.method.outputs(model, self._inputs(name), self.plan.device, member.seed)
+            if not outputs.isfinite().all():
+                self.store.path("weights", member.key).unlink()
+                raise self._diverged(member)
+            self.store.save_outputs(member.key, self.plan.data.sets[name].fingerprint, outputs, about)
 
     def _train(self, members: list[Member]) -> None:
         plan, began = self.plan, time.perf_counter()

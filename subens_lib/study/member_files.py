@@ -15,6 +15,8 @@ from torch import Tensor
 from ..support import files
 
 FOLDER, DESCRIPTION, LABELS = "members", "experiment.json", "labels"
+ALL_WEIGHTS = "*_weights.safetensors"
+"""Only published members have these."""
 About = dict[str, Any]
 
 

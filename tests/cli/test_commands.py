@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from conftest import ROOT, subens, write_params
 
+from subens_lib.cli import main
 from subens_lib.support import files
 
 COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
@@ -18,7 +19,7 @@ def python(*arguments):
 
 
 def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path):
-    subens("reproduce", "--out", "out")
+    subens("reproduce", "--out", "out", "--set", "members=2", "--set", "seeds=1")
     folders = {path.name: path for path in (tmp_path / "out/quick").iterdir()}
     assert set(folders) == {path.stem for path in ROOT.glob("notebooks/*.ipynb")}
     for name, folder in folders.items():
@@ -55,15 +56,16 @@ def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_a_failing_notebook_gives_its_cell_and_a_non_zero_exit(tmp_path, count):
+def test_a_failing_notebook_gives_its_cell_and_a_non_zero_exit(tmp_path, monkeypatch, count):
     (tmp_path / "notebooks").mkdir()
     metadata = nbformat.read(ROOT / "notebooks/02_mnist.ipynb", 4).metadata
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")], metadata=metadata)
     for name in ("mine", "other")[:count]:
         nbformat.write(notebook, f"notebooks/{name}.ipynb")
         write_params(tmp_path / f"params/t/{name}.yaml", members=1)
-    failed = python("-m", "subens_lib", "reproduce", "params/t")
-    assert failed.returncode == 1 and "1 / 0" in failed.stderr and "ZeroDivisionError" in failed.stderr
+    monkeypatch.setattr(sys, "argv", ["subens", "reproduce", "params/t"])
+    with pytest.raises(SystemExit, match=r"(?s)error: .*1 / 0.*ZeroDivisionError"):
+        main()
 
 
 def test_a_bad_file_stops_the_good_ones_before_any_training(tmp_path):

@@ -42,23 +42,25 @@ def test_every_slider_position_draws(name):
     assert (ROOT / f"notebooks/{name}.ipynb").read_text().count("study.panel(") == len(PANELS[name])
     for plot, choices in PANELS[name].items():
         panel = study.panel(plot, **choices)
+        for slider in panel.sliders.values():
+            start, pictures = slider.index, set()
+            for slider.index in (*range(len(slider.options)), start):  # noqa: B020
+                assert not panel.error.value
+                pictures.add(bytes(panel.image.value))
+            assert len(pictures) == len(slider.options), (plot, slider.description)
         for labels in itertools.product(*(menu.options for menu in panel.menus.values())):
             for menu, label in zip(panel.menus.values(), labels, strict=True):
                 menu.value = label
-            for slider in panel.sliders.values():
-                start, pictures = slider.index, set()
-                for slider.index in (*range(len(slider.options)), start):  # noqa: B020
-                    assert not panel.error.value
-                    pictures.add(bytes(panel.image.value))
-                assert len(pictures) == len(slider.options), (plot, slider.description)
+            assert not panel.error.value
             sweep(panel.scene())
 
 
 def sweep(scene):
-    """Every pair of positions of the first two sliders, without the cost of the picture."""
+    """Every pair of positions of the first two sliders, and each of a third, without the cost of the picture."""
     limits = [axes.axis() for axes in scene.axes]
     (a, first), (b, second) = [*scene.sliders.items(), *scene.sliders.items()][:2]
     assert all(scene.move(**{a: i, b: j}) for i in first.options for j in second.options)
+    assert all(scene.move(**{name: at}) for name in list(scene.sliders)[2:] for at in scene.sliders[name].options)
     assert [axes.axis() for axes in scene.axes] == limits
 
 

@@ -88,6 +88,15 @@ def test_members_of_other_settings_are_set_aside_and_not_mixed_in():
     assert load_outputs("mine").methods == ["DE"] and not before.items() & contents().items()
 
 
+def test_results_sent_to_the_figures_folder_cost_no_published_member():
+    publish()
+    before = contents()
+    with pytest.raises(ValueError, match="holds published members"):
+        subens("train", FILE, "--out", "figures", "--set", "cuts=DE")
+    subens("train", FILE, "--out", "figures", "--set", "cuts=DE", "--publish")
+    assert contents() == before
+
+
 @pytest.mark.parametrize("damage", ["cut", "zeros", "swapped"])
 def test_a_damaged_file_is_named(damage):
     publish()

@@ -1,21 +1,25 @@
 """Real processes: killed, out of disk, side by side, and spread over devices and a cluster."""
 
+import multiprocessing
+import os
 import re
+import resource
 import signal
-import subprocess
 import sys
 import time
+import uuid
 
 import pytest
 import torch
 from conftest import subens, write_params
 
 from subens_lib import load_outputs
+from subens_lib.cli import main
+from subens_lib.study import store
 
-# Checkpoints are written after every epoch, since these members train in less than the usual interval.
-PROGRAM = "from subens_lib.study import store; store.CHECKPOINT_SECONDS = 0; from subens_lib.cli import main; main()"
-# A shell's background job inherits an ignored SIGINT, which a terminal's job does not.
-HEED_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+# Forked from one server that has loaded the libraries, a process starts in a moment.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["torch._dynamo", "subens_lib.pipeline.running", "sklearn.datasets"])
 SETTINGS = {"cuts": "[SE-2, SE-3]", "epochs": 12, "train_size": 260, "dropout_p": 0.2}
 OWN = {"dataset": "mine:data", "network": "mine:network", "methods": "[mine:Warm]"}
 MINE = """
@@ -52,16 +56,29 @@ def arguments(folder):
     return ["train", params, "--out", folder / "out"]
 
 
-def start(folder, before=""):
-    return subprocess.Popen(
-        [sys.executable, "-c", before + PROGRAM, *arguments(folder)], stderr=subprocess.PIPE, text=True
-    )
+def command(folder, log, file_size):
+    os.environ["SUBENS_STORE"], sys.argv[1:] = str(folder / "store"), map(str, arguments(folder))
+    sys.stderr = log.open("w", buffering=1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a shell's background job would ignore
+    resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
+    torch.set_num_threads(1)
+    store.CHECKPOINT_SECONDS = 0  # these members train in less than the usual interval
+    main()
 
 
-def finish(process):
-    log = process.communicate(timeout=300)[1]
-    assert process.returncode == 0, log
-    return log
+class Command:
+    """`subens train` in a process of its own."""
+
+    def __init__(self, folder, file_size=2**40):
+        arguments(folder)
+        self.log = folder / f"{uuid.uuid4()}.log"
+        self.process = PROCESSES.Process(target=command, args=(folder, self.log, file_size))
+        self.process.start()
+
+    def wait(self, *codes):
+        self.process.join(300)
+        assert self.process.exitcode in codes, self.log.read_text()
+        return self.log.read_text()
 
 
 def tables(folder):
@@ -85,14 +102,13 @@ def test_a_killed_run_resumes_to_the_same_tables(tmp_path, unbroken):
     log = ""
     # In the base network, in the Monte Carlo network, in a stack of heads, and in a researcher's convolutional head.
     for done, how in ((0, signal.SIGKILL), (1, signal.SIGINT), (2, signal.SIGKILL), (8, signal.SIGTERM)):
-        process = start(tmp_path, before=HEED_SIGINT)
+        running = Command(tmp_path)
         while count("outputs") < 2 * done or not count("checkpoints"):
-            assert process.poll() is None, process.stderr.read()
+            assert running.process.is_alive(), running.log.read_text()
             time.sleep(0.002)
         finished = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/weights/*.safetensors")}
-        process.send_signal(how)
-        log += process.communicate()[1]
-        assert process.returncode != 0
+        os.kill(running.process.pid, how)
+        log += running.wait(-how, 128 + how)
     subens(*arguments(tmp_path))
     assert tables(tmp_path) == tables(unbroken)
     assert "Resuming after epoch" in log and "Traceback" not in log
@@ -100,15 +116,14 @@ def test_a_killed_run_resumes_to_the_same_tables(tmp_path, unbroken):
 
 
 def test_a_full_disk_is_reported_and_leaves_no_damage(tmp_path, unbroken):
-    full = start(tmp_path, before="import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); ")
-    assert "could not write" in full.communicate()[1] and full.returncode == 1
+    assert "could not write" in Command(tmp_path, file_size=20_000).wait(1)
     assert not list(tmp_path.glob("store/*/.*.partial"))
     subens(*arguments(tmp_path))
     assert tables(tmp_path) == tables(unbroken)
 
 
 def test_two_processes_train_each_member_once(tmp_path, unbroken):
-    log = "".join(map(finish, [start(tmp_path), start(tmp_path)]))
+    log = "".join(running.wait(0) for running in [Command(tmp_path), Command(tmp_path)])
     names = re.findall(r"Trained (.*) \(", log)
     assert len(names) == len(set(names)) == 10 and tables(tmp_path) == tables(unbroken)
 
