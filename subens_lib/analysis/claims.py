@@ -81,7 +81,7 @@ def depth_helps(view: View) -> Iterator[Effect]:
 
 
 def flop_speedups(view: View) -> Iterator[Effect]:
-    blocks, theirs = view.table("blocks"), paper.classification(view.about["dataset"])
+    blocks, theirs = view.table("blocks"), view.papers_scores
     whole, heads = blocks["flops"].sum(), dict(zip(blocks["method"], blocks["flops"][::-1].cumsum()[::-1], strict=True))
     for row in theirs.query("members == 15 and method != 'DE' and method in @heads").itertuples():
         ours = 15 * whole / (whole + 14 * heads[row.method])

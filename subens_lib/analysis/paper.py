@@ -32,6 +32,7 @@ DROP_PROBABILITIES = {
     ("cifar10", "MC-Dropout"): 0.1,
     ("cifar10", "MC-DropConnect"): 0.1,
 }
+NETWORKS = {"cifar10": "resnet20", "svhn": "svhn_vgg"}
 EPOCHS = {"cifar10": 100}
 USUAL_EPOCHS = 30
 

@@ -78,6 +78,12 @@ class View:
         return int(blocks.sum() + (m - 1) * blocks[head].sum())
 
     @property
+    def papers_scores(self) -> pd.DataFrame:
+        """Empty unless the paper has this data set and this network."""
+        table = paper.classification(self.about["dataset"])
+        return table if paper.NETWORKS.get(self.about["dataset"]) == self.about["network"] else table[:0]
+
+    @property
     def is_short(self) -> bool:
         return paper.is_longer_than(self.about)
 

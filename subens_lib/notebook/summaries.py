@@ -22,7 +22,7 @@ def beside_paper(view: View) -> pd.DataFrame:
     ours = view.scores().query("method in @view.cuts")
     ours = ours.assign(speedup=ours["members"] * ours["flops"].min() / ours["flops"])
     ours = ours[ours["members"].isin([1, 5, 10, 15]) | ours.index.isin(_last(ours).index)]
-    return _side_by_side(view, ours, paper.classification(view.about["dataset"]))
+    return _side_by_side(view, ours, view.papers_scores)
 
 
 def toy_beside_paper(view: View) -> pd.DataFrame:

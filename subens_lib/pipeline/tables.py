@@ -11,7 +11,7 @@ import torch
 
 from ..analysis import blocks, pools, quality, results
 from ..analysis.pools import Tables
-from ..study import params, provenance
+from ..study import params, provenance, references
 from ..study.outputs import Outputs
 from ..support import files
 from .experiment import Experiment
@@ -58,11 +58,14 @@ def write(
     experiment: Experiment, parts: Mapping[str, Part], folder: Path, device: torch.device, seconds: float
 ) -> None:
     joined: dict[str, list[pd.DataFrame]] = {}
+    has_own_network = any(references.is_one(part.about["network"]) for part in parts.values())
     for part, (tables, about) in parts.items():
         for name, table in tables.items():
             table.insert(0, "experiment", part)
             if name in _NAME_THEIR_TEST_SET:
                 table["test_set"] = about["notes"]["test"]
+            if has_own_network:
+                table["network"] = about["network"]
             joined.setdefault(name, []).append(table)
     record = {
         "format": files.FORMAT,

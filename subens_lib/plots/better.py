@@ -1,5 +1,6 @@
 """Early exit and the ways of training, on the front of quality against mean FLOPs."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -41,6 +42,8 @@ def front(view: View, training: str = "plain") -> Scene:
         return f"{cut}, M = {m}, {row.variant}: {scores}, for {style.flops(row.flops)}."
 
     sliders = cut_and_members(view, own[own["onward"] < 1]) | {"onward": _onward_slider(table)}
+    deepest_with_a_trunk = [cut for cut in sliders["cut"].options if not cut.startswith("DE")] or [view.deepest]
+    sliders["cut"] = replace(sliders["cut"], start=deepest_with_a_trunk[-1])
     marks = [
         style.key(kind, color="0.5", linestyle="none", **_MARKS[kind])
         for kind in _MARKS

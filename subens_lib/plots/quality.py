@@ -4,7 +4,6 @@ from typing import Any
 
 import pandas as pd
 
-from ..analysis import paper
 from ..analysis.results import View
 from . import style
 from .scene import Scene, cut_and_members
@@ -12,7 +11,7 @@ from .scene import Scene, cut_and_members
 
 def paper_marks(view: View) -> pd.DataFrame:
     """The paper's results for DE and the cuts that were run: the legend names no other colour."""
-    theirs = paper.classification(view.about["dataset"])
+    theirs = view.papers_scores
     return theirs[theirs["method"].isin([*view.cuts, "DE"])]
 
 
@@ -46,7 +45,10 @@ def gains(view: View, against: str = "M = 1") -> Scene:
     scene = Scene(view.caption, 2, height=2.8, note=f"{kind}Left of the line is better.", sharey=True)
     for axes, name in zip(scene.axes, names, strict=True):
         rows = table[table["score"] == name]
-        axes.plot([0, *rows["low"], *rows["difference"], *rows["high"]], [0] * (1 + 3 * len(rows)), linestyle="none")
+        # Two members give so wide an interval that it would squeeze all the others. It may run off the axis.
+        framed = rows[rows["members"] >= min(3, rows["members"].max())]
+        span = [0, *rows["difference"], *framed["low"], *framed["high"]]
+        axes.plot(span, [0] * len(span), linestyle="none")
         axes.axvline(0, color="0.3", linewidth=1)
         axes.set(xlabel=f"{style.LABELS[name]}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params("x", nbins=6)

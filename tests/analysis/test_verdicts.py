@@ -59,6 +59,13 @@ def test_approaching_de_is_judged_against_de_and_not_from_a_short_run(view, gap,
     assert [effect.verdict for effect in claims.depth_helps(view(epochs, differences=table))] == [verdict, HOLDS]
 
 
+def test_another_network_is_not_set_beside_the_papers_figures():
+    own = results.published("03_svhn", "laptop").views[0]
+    assert len(list(claims.flop_speedups(own))) == 4
+    own.about["network"] = "my_nets:make"
+    assert own.papers_scores.empty and not list(claims.flop_speedups(own))
+
+
 def test_two_instances_give_their_values_and_no_interval():
     table = summaries.drop_probabilities(results.published("08_dropout_tuning", "laptop").views[0])
     assert "low" not in table and set(table["tuning"]) == {"cannot tell"}

@@ -46,7 +46,8 @@ def test_the_page_runs():
     for name, table in {"warm": "differences", "warm_ood": "detection"}.items():
         folder = Path("runs/mine", name)
         assert list(pd.read_csv(folder / f"{table}.csv")["method"].unique()) == METHODS
-        assert set(pd.read_csv(folder / "metrics.csv")["dataset"]) == {"my_ideas:digit_rows"}
+        names = pd.read_csv(folder / "metrics.csv")[["dataset", "network"]].drop_duplicates()
+        assert names.to_numpy().tolist() == [["my_ideas:digit_rows", "my_ideas:three_blocks"]]
         assert (folder / f"{name}.ipynb").exists() and len(list(folder.glob("figure-*.png"))) >= 2
     assert "my_ideas:three_blocks" in Study("warm", {"results": "runs/mine/warm"}).views[0].caption
     assert len({style.colour(method) for method in METHODS}) == len(METHODS)
