@@ -31,7 +31,8 @@ class Estimate:
         unit, length = next(
             (unit, length) for unit, length in _UNITS.items() if self.seconds >= 2 * length or length == 1
         )
-        cost = f"; about {math.ceil(self.seconds / length)} {unit} and {self.size / 1e6:,.1f} MB"
+        duration = f"{math.ceil(self.seconds / length)} {unit}" if self.seconds > 1 else "a second"
+        cost = f"; about {duration} and {self.size / 1e6:,.1f} MB"
         return f"{self.to_train} to train{scoring}{cost if self.seconds else ''}"
 
     def __str__(self) -> str:
@@ -92,7 +93,9 @@ class Estimator:
             trial.recipe = replace(plan.recipe, epochs=1, lr=1e-6)  # so low that the trial cannot diverge
             trial.caches, trial.stacks, trial.graphs = real.caches, real.stacks, False
             for _ in range(2):  # the first run warms up
-                trainee = Trainee(first.untrained(), int(stacked), 0, "a trial")
+                # A researcher's loss may rely on what its `start` kept.
+                head = first.method.start(first.untrained(), plan.network.net)
+                trainee = Trainee(head, int(stacked), 0, "a trial")
                 began = time.perf_counter()
                 trial.train([trainee], LOSSES[plan.data.task])
                 self._steps[key] = (time.perf_counter() - began) / len(trial.batches)

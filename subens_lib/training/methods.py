@@ -240,4 +240,12 @@ class Own(Method):
         return head
 
     def loss(self, usual: Loss, indices: Sequence[int]) -> Loss:
-        return getattr(self.given, "loss", usual)
+        def checked(outputs: Tensor, targets: Tensor) -> Tensor:
+            value = self.given.loss(outputs, targets)
+            if not (isinstance(value, Tensor) and value.requires_grad):
+                raise TypeError(f"{self.name}.loss must return a tensor that torch computed from `outputs`")
+            if value.shape not in ((), (1,), (len(outputs),), (len(outputs), 1)):
+                raise ValueError(f"{self.name}.loss must give one number, or one per example, not {list(value.shape)}")
+            return value
+
+        return checked if hasattr(self.given, "loss") else usual

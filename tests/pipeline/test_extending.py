@@ -72,6 +72,31 @@ def test_a_head_minimises_the_methods_loss():
     assert set(second.tolist()) == {3} and len(set(first.tolist())) > 5
 
 
+def test_a_loss_can_use_the_head_that_start_kept():
+    shrink = """
+class Shrink:
+    def start(self, head, base):
+        self.head = head
+
+    def loss(self, outputs, targets):
+        return 0 * outputs.sum() + sum(weights.square().sum() for weights in self.head.parameters())
+"""
+    IDEAS.write_text(IDEAS.read_text() + shrink)
+    small("methods=my_ideas:Shrink", "members=3", "epochs=8", "lr=0.01")
+    first, *shrunk = load_outputs("warm", "runs/mine").logits("SE-2 Shrink").abs().amax((1, 2))
+    assert first > 1 and len(shrunk) == 2 and max(shrunk) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [("outputs.sum().item()", "Bad.loss must return a tensor"), ("outputs", r"one per example, not \[\d+, 9\]")],
+)
+def test_a_loss_that_cannot_be_minimised_is_named(value, cause):
+    IDEAS.write_text(f"{IDEAS.read_text()}\nclass Bad:\n    def loss(self, outputs, targets): return {value}\n")
+    with pytest.raises((TypeError, ValueError), match=cause):
+        small("methods=my_ideas:Bad")
+
+
 def test_a_change_to_the_code_trains_again_just_what_it_bears_on(newly_trained):
     small()
     everything = newly_trained()
