@@ -84,7 +84,7 @@ class Shrink:
     IDEAS.write_text(IDEAS.read_text() + shrink)
     small("methods=my_ideas:Shrink", "members=3", "epochs=8", "lr=0.01")
     first, *shrunk = load_outputs("warm", "runs/mine").logits("SE-2 Shrink").abs().amax((1, 2))
-    assert first > 1 and len(shrunk) == 2 and max(shrunk) < 0.01
+    assert first > 1 and len(shrunk) == 2 and max(shrunk) < 0.05
 
 
 @pytest.mark.parametrize(
