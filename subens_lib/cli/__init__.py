@@ -97,8 +97,8 @@ def store(
     storing.prune(params or [folders.study() / "params"], overrides or [], yes) if prune else storing.show()
 
 
-@app.command()
-def bench(
+@app.command("bench")  # a function of that name would hide the package
+def benchmark(
     parts: Annotated[
         list[str] | None,
         Argument(help="predict, train, sharing, scaling, sliders, advice, cuda", show_default="predict train"),

@@ -1,7 +1,33 @@
 """The benchmarks run, at a size that measures nothing."""
 
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from conftest import subens
+
 from subens_lib import models
-from subens_lib.cli.bench import prediction, training
+from subens_lib.cli.bench import PARTS, prediction, scaling, training
+
+
+def test_the_command_names_the_parts_in_a_new_process():
+    done = subprocess.run([sys.executable, "-m", "subens_lib", "bench", "slider"], capture_output=True, text=True)
+    assert done.stderr.startswith("error: a part of the benchmark") and "sliders" in done.stderr
+
+
+def test_the_command_writes_each_table_with_its_hardware(monkeypatch):
+    monkeypatch.setitem(PARTS, "predict", lambda: prediction.measure(members=2, batches=(1,), seconds=0, rounds=1))
+    monkeypatch.setattr(prediction, "NETWORKS", {"svhn": (models.svhn_vgg, 1)})
+    subens("bench", "predict", "--out", "out")
+    table = pd.read_csv("out/bench/predict.csv")
+    assert len(table) == 1 and {"vs_plain_de", "hardware", "torch", "commit"} <= set(table)
+
+
+@pytest.mark.parametrize("work", [scaling._predict, scaling._experiment])
+def test_scaling_times_its_work(work):
+    seconds, megabytes = scaling._watched(work, 2, 40)
+    assert seconds > 0 and megabytes >= 0
 
 
 def test_prediction_gives_a_ratio_for_each_cut_and_way(monkeypatch):
