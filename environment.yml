@@ -14,7 +14,7 @@ dependencies:
   - nbval
   - pandas
   - papermill
-  - pillow
+  - pillow>=10.3
   - pyyaml
   - safetensors
   - scikit-learn

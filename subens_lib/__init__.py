@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import metrics, models
     from .advice import advise
-    from .cutting.cuts import cut_points
+    from .cutting.points import cut_points
     from .data.images import read_images
     from .data.tables import read_csv
     from .ensemble import SubEnsemble
+    from .estimators import SubEnsembleClassifier, SubEnsembleRegressor
     from .study.outputs import load_outputs
     from .training.recipe import Recipe
 
 __all__ = [
     "Recipe",
     "SubEnsemble",
+    "SubEnsembleClassifier",
+    "SubEnsembleRegressor",
     "advise",
     "cut_points",
     "load_outputs",
@@ -32,8 +35,10 @@ __all__ = [
 _HOMES = {
     "Recipe": "training.recipe",
     "SubEnsemble": "ensemble",
+    "SubEnsembleClassifier": "estimators",
+    "SubEnsembleRegressor": "estimators",
     "advise": "advice",
-    "cut_points": "cutting.cuts",
+    "cut_points": "cutting.points",
     "load_outputs": "study.outputs",
     "read_csv": "data.tables",
     "read_images": "data.images",

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,16 @@ import torch
 from torch import Tensor, nn
 
 from . import metrics
-from .cutting.cuts import cut_points
-from .data import streams
-from .ensemble import SubEnsemble
+from .cutting.dissecting import Anatomy
+from .cutting.points import cut_points
+from .data import meaning, streams
+from .data.intake import unpacked
+from .ensemble import SubEnsemble, for_timing
 from .metrics.pooling import mean_and_variance
 from .support import checks, timing
-from .support.runtime import as_input, pick_device
+from .support.devices import device_for, pick_device
+from .support.runtime import chunks
+from .training.phases import recipe_for
 from .training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -60,35 +64,42 @@ def advise(
     max_members: int = 15,
     examples: int = 10_000,
     recipe: Recipe | None = None,
-    pretrained: bool = False,
+    pretrained: bool | Literal["trunk"] = False,
+    warm_start: bool = False,
     device: str | torch.device | None = None,
     **options: Any,
 ) -> Advice:
     """The (cut, members) with the least validation NLL within `flops` per example, or `ms` per `batch` on this machine.
 
-    Up to `examples` rows are drawn from the data, and a fifth of them is held out. `recipe`, `pretrained` and `device`
-    are those of `fit`, and `options` those of `SubEnsemble`, such as `task` and `seed`.
+    Up to `examples` rows are drawn from the data, and a fifth of them is held out. `recipe`, `pretrained`,
+    `warm_start` and `device` are those of `fit`, and `options` those of `SubEnsemble`, such as `task` and `seed`.
     """
     if (flops is None) == (ms is None):
         raise ValueError("give one budget: flops per example, or ms per batch")
     unit, budget = ("flops", checks.positive("flops", flops)) if ms is None else ("ms", checks.positive("ms", ms))
     checks.whole("max_members", max_members, 1, checks.MAX_MEMBERS)
     checks.whole("batch", batch, 1, 100_000)
-    recipe, device = recipe or Recipe(epochs=3), pick_device(device)
-    example = streams.first_inputs(x, y)
+    example = streams.first_inputs(*(source := unpacked(x, y)))
     single = SubEnsemble(net, "DE", 1, example, **options)
-    x, y = streams.draw(x, y, single._checked_pair, checks.whole("examples", examples, 10), single.seed)
-    if len(x) < 10:
-        raise ValueError(f"advice needs at least 10 examples, not {len(x)}")
-    timed = x[torch.arange(batch) % len(x)].to(device) if unit == "ms" else None
+    recipe, device = recipe_for(single._anatomy, recipe, epochs=3), pick_device(device)
+    device = device_for(single.heads[0], single._example, device)
+    check = single._source(single._meaning | meaning.of(*source), *source).check
+    drawn = streams.draw(*source, check, checks.whole("examples", examples, 10), single.seed)
+    if (count := sum(len(targets) for _, targets in drawn)) < 10:
+        raise ValueError(f"advice needs at least 10 examples, not {count}")
+    example = drawn[0][0]
+    timed = example[torch.arange(batch) % len(example)].to(device) if unit == "ms" else None
+
+    @cache
+    def anatomy(cut: int | str) -> Anatomy:
+        return SubEnsemble(net, cut, 1, example, **options)._anatomy
 
     def costs(cut: int | str, m: int) -> dict[str, Any]:
-        ensemble = SubEnsemble(net, cut, m, example, **options)
-        row: dict[str, Any] = {"cut": ensemble.cut, "members": m, "flops": ensemble.flops}
+        own = anatomy(cut)
+        row: dict[str, Any] = {"cut": own.cut, "members": m, "flops": own.trunk_flops + m * own.head_flops}
         if timed is not None:
-            row["ms"] = float(
-                timing.paired({"": partial(ensemble.to(device).predict, timed)}, device, 0.1)[""].median()
-            )
+            ensemble = for_timing(SubEnsemble(net, cut, m, example, **options).to(device))
+            row["ms"] = float(timing.paired({"": partial(ensemble.predict, timed)}, device, 0.1)[""].median())
         return row
 
     alone = costs("DE", 1)
@@ -103,7 +114,9 @@ def advise(
                 break
             rows.append(row)
     table = pd.DataFrame([alone, *rows]).drop_duplicates(["cut", "members"], ignore_index=True)
-    trial = _Trial(net, single, x, y, options, {"recipe": recipe, "device": device}, pretrained)
+    trial = _Trial(
+        net, single, drawn, options, {"recipe": recipe, "device": device, "warm_start": warm_start}, pretrained
+    )
     if rows and trial.trains_first_head:
         table = table[1:]  # member 1 then differs with the cut, and training a whole network is not a brief trial
     curves = {cut: trial.curve(cut, most) for cut, most in table.groupby("cut", sort=False)["members"].max().items()}
@@ -114,8 +127,8 @@ def advise(
     table = table.assign(extrapolated=table["members"] > TRIED, recommended=table.index == best)
     limit = f"{budget:,.0f} FLOPs" if unit == "flops" else f"{budget:g} ms at batch {batch}"
     basis = (
-        f"Budget: {limit}. Tried with up to {TRIED} members, {recipe.epochs} epochs on {len(trial.train[0]):,} "
-        f"examples, and judged on {len(trial.held[0]):,}."
+        f"Budget: {limit}. Tried with up to {TRIED} members, {recipe.epochs} epochs on {trial.rows[0]:,} "
+        f"examples, and judged on {trial.rows[1]:,}."
     )
     return Advice(table["cut"][best], int(table["members"][best]), table.reset_index(drop=True), basis)
 
@@ -140,29 +153,37 @@ class _Trial:
         self,
         net: nn.Module,
         single: SubEnsemble,
-        x: Tensor,
-        y: Tensor,
+        drawn: list[tuple[Tensor, Tensor]],
         options: dict[str, Any],
         fit: dict[str, Any],
-        pretrained: bool,
+        pretrained: bool | Literal["trunk"],
     ) -> None:
         self.net, self.options, self.fit, self.scale = net, options, fit, 1.0
-        self.regression, self.trains_first_head = single.task == "regression", pretrained and single._new_layer
-        held = len(x) // 5
+        self.regression = single.task == "regression"
+        self.trains_first_head = pretrained == "trunk" or (pretrained and single._anatomy.new_layer)
+        if len(drawn) == 1:
+            (x, y), held = drawn[0], len(drawn[0][1]) // 5
+            drawn = [(x[:held], y[:held]), (x[held:], y[held:])]
+        held = max(1, len(drawn) // 5)
         if self.regression and not pretrained:
             # The base network leaves its ensemble below, and with it the units in which it has learnt.
-            self.scale = float(y[held:].std()) or 1.0
-            y = (y - y[held:].mean()) / self.scale
-        self.held, self.train = (x[:held], y[:held]), (x[held:], y[held:])
+            targets = torch.cat([y for _, y in drawn[held:]])
+            self.scale = float(targets.std()) or 1.0
+            drawn = [(x, (y - targets.mean()) / self.scale) for x, y in drawn]
+        self.held, self.rows = drawn[:held], [sum(len(y) for _, y in part) for part in (drawn[held:], drawn[:held])]
+        self.train: tuple[Any, ...] = drawn[1] if len(drawn) == 2 else (drawn[held:],)
+        self.kept = pretrained or True
         if not pretrained:
             self.net, self.options = single.fit(*self.train, **fit).heads[0], options | {"num_classes": None}
 
     def curve(self, cut: str, most: int) -> list[float]:
         """The validation NLL for 1 to `most` members."""
-        tried, (x, y) = min(most, TRIED), self.held
-        ensemble = SubEnsemble(self.net, cut, tried, x, **self.options).fit(*self.train, pretrained=True, **self.fit)
+        tried, y = min(most, TRIED), torch.cat([targets for _, targets in self.held])
+        ensemble = SubEnsemble(self.net, cut, tried, self.held[0][0], **self.options)
+        ensemble.fit(*self.train, pretrained=self.kept, **self.fit)
+        batches = (x[rows].to(ensemble._example.device) for x, _ in self.held for rows in chunks(len(x), 64))
         with torch.no_grad():
-            outputs = torch.cat([ensemble(as_input(part.to(ensemble._example.device))) for part in x.split(64)], dim=1)
+            outputs = torch.cat([ensemble(x) for x in batches], dim=1)
         # Member 1 is in every ensemble. Averaging over the choices of the others takes out some of their luck.
         choices = ([[0, *others] for others in combinations(range(1, tried), m)] for m in range(tried))
         measured = [float(np.mean([self._nll(outputs[chosen], y) for chosen in alike])) for alike in choices]

@@ -1,30 +1,36 @@
 """One trunk and M heads. A deep ensemble is the case of an empty trunk."""
 
-import copy
+import logging
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
 
-from .cutting import cuts, flops, heads
-from .data import inputs, streams
-from .inference import exporting, predictions
+from . import models
+from .cutting import dissecting, heads, replaying
+from .cutting.adapting import ByHand
+from .data import inputs, meaning, streams
+from .data.intake import Intake, after_fit, unpacked
+from .data.meaning import Meaning
+from .data.named import each
+from .inference import exporting, predictions, saving
 from .inference.calibration import Calibration
-from .inference.predictor import Predictor
+from .inference.predictor import GoesOn, Predictor
 from .metrics.pooling import Classified, Regressed, classify
 from .support import checks, files
-from .support.runtime import as_input, derive_seed, evaluating, pick_device
-from .training import methods
-from .training.fitting import Fitting
+from .support.devices import device_for, pick_device
+from .support.runtime import as_input, chunks, copied, derive_seed, evaluating
+from .training import phases, watching
+from .training.fitting import Fitting, Source
 from .training.recipe import Recipe
-from .training.trainer import Trainee
 
 TASKS = ("classification", "regression")
+log = logging.getLogger("subens")
 
 
 class SubEnsemble(nn.Module):
@@ -35,7 +41,6 @@ class SubEnsemble(nn.Module):
     every head a new last layer.
     """
 
-    _example: Tensor
     units: Tensor
 
     def __init__(
@@ -59,34 +64,21 @@ class SubEnsemble(nn.Module):
             raise TypeError(f"init must be a function that takes a module, not {init!r}")
         self.task, self.seed = task, checks.whole("seed", seed, 0)
         self.num_classes = None if num_classes is None else checks.whole("num_classes", num_classes, 2, 1_000_000)
-        self._init = init or heads.own_init(net)
-        example = inputs.as_example(example, net)
-        outputs = inputs.count_outputs(net, example)
-        self.cut: str | None
-        if isinstance(net, _ByHand):
-            self.cut, (trunk, head) = None, copy.deepcopy(net)
-        else:
-            self.cut = cuts.resolve(net, cut)
-            trunk, head = cuts.split(net, self.cut, example)
-        if not set(head.parameters()) or set(head.parameters()) & set(trunk.parameters()):
-            raise ValueError("the head must have weights of its own")
-        self._trunk_flops, features = flops.count(trunk, example)
-        if not isinstance(features, Tensor):
-            raise TypeError(f"the trunk must give one tensor, not a {type(features).__name__}")
-        self._outputs = 2 if task == "regression" else self.num_classes or outputs
-        if self._outputs < 2:
-            raise ValueError("a classifier needs a logit per class, not one: pass num_classes, or task='regression'")
-        self._new_layer = self.num_classes is not None or self._outputs != outputs
-        if self._new_layer:
-            head = heads.replace_last_layer(head, features, self._outputs, self._seed(0), self._init)
-        self._head_flops = flops.count(head, features)[0]
-        self.trunk = trunk.requires_grad_(False)
-        self.heads = nn.ModuleList([head.requires_grad_(True), *self._fresh_heads(head, members)])
-        self.register_buffer("_example", example, persistent=False)
+        self._init, self._meaning = init or heads.own_init(net), meaning.of(example)
+        self._rows, self._in_bytes = inputs.as_example(example, net), inputs.holds_bytes(example)
+        self.trunk, head, self._anatomy = dissecting.dissect(
+            net, cut, self._rows, task == "regression", self.num_classes, derive_seed(self.seed, "DE", 0), self._init
+        )
+        self.cut = self._anatomy.cut
+        self.heads = nn.ModuleList([head, *(heads.fresh(head, own, self._init) for own in self._seeds(members)[1:])])
         if task == "regression":
             self.register_buffer("units", torch.tensor([[0.0, 1.0]] * members).to(next(head.parameters())))
+            self.register_load_state_dict_pre_hook(saving.keep_precise_units)
+        self.history: pd.DataFrame | None = None
+        self._as_drawn: Tensor | None = self._last_head_summed() if members > 1 or self._anatomy.new_layer else None
         self._predictor: Predictor | None = None
         self._calibration: Calibration | None = None
+        self._lock = threading.RLock()
         self.eval()
 
     @classmethod
@@ -102,9 +94,9 @@ class SubEnsemble(nn.Module):
         num_classes: int | None = None,
         init: heads.Init | None = None,
     ) -> Self:
-        """For a network that cannot be traced: `head(trunk(x))` must be the whole of it."""
+        """For a network that comes in two: `head(trunk(x))` must be the whole of it."""
         return cls(
-            _ByHand(trunk, head), "DE", members, example, task=task, seed=seed, num_classes=num_classes, init=init
+            ByHand(trunk, head), "DE", members, example, task=task, seed=seed, num_classes=num_classes, init=init
         )
 
     @property
@@ -114,16 +106,27 @@ class SubEnsemble(nn.Module):
     @property
     def flops(self) -> int:
         """Per example: the trunk once, and every head. With early exit, that is the worst case."""
-        return self._trunk_flops + self.members * self._head_flops
+        return self._anatomy.trunk_flops + self.members * self._anatomy.head_flops
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The name of each output, if the training data had them."""
+        return self._meaning.classes
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The name of each input, if the training data had them."""
+        return self._meaning.columns
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.trunk.eval()  # frozen means its batch-norm statistics too
+        for frozen in (self.trunk, *heads.frozen_statistics(self.heads)):
+            frozen.eval()
         return self
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Any) -> Tensor:
         """Every member's outputs: (members, N, outputs)."""
-        outputs = self._each_member(as_input(x))
+        outputs = self._each_member(as_input(x if isinstance(x, Tensor) else inputs.as_batch(x, "x")))
         return predictions.outputs_in_units(outputs, self.units) if self.task == "regression" else outputs
 
     def fit(
@@ -132,80 +135,105 @@ class SubEnsemble(nn.Module):
         y: Any = None,
         *,
         recipe: Recipe | None = None,
-        pretrained: bool = False,
+        pretrained: bool | Literal["trunk"] = False,
         joint: bool = False,
         repel: bool = False,
         device: str | torch.device | None = None,
+        validation: Any = None,
+        patience: int | None = None,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
+        warm_start: bool = False,
     ) -> Self:
-        """Train on arrays `x` and `y`, or on a `Dataset` or `DataLoader` of pairs. If it fails, nothing has changed.
+        """Train on arrays `x` and `y`, a table, or a `Dataset` or `DataLoader`. If it fails, nothing has changed.
 
-        The trunk and member 1 train first, as one network, unless `pretrained` keeps them. The other heads then start
-        afresh on the frozen trunk. With `repel`, they also learn to disagree on scrambled images. With `joint`, the
-        trunk and all the heads train in one phase.
+        The trunk and member 1 train first, as one network, unless `pretrained` keeps both, or only the "trunk". The
+        other heads then train on the frozen trunk: afresh, or with `warm_start` from the weights that member 1 had.
+        With `repel`, they also learn to disagree on scrambled images. With `joint`, all train in one phase. With
+        `validation`, each member keeps its best epoch, and stops after `patience` epochs with no better one.
         """
-        if not isinstance(recipe, Recipe | None):
-            raise TypeError(f"recipe must be a Recipe, such as Recipe(epochs=5), not {recipe!r}")
-        if joint and (pretrained or repel):
-            raise ValueError("joint trains the trunk and every head at once, so it cannot go with pretrained or repel")
-        if repel and (self.task == "regression" or self._example.ndim != 4):
-            raise ValueError("repel needs a classifier of images, (N, C, H, W)")
-        data = Fitting(x, y, self._checked_pair, self.task == "regression", recipe or Recipe(), pick_device(device))
-        trunk, first = copy.deepcopy(self.trunk), copy.deepcopy(self.heads[0])
-        trained = [first, *self._fresh_heads(first, self.members)]
-        trainees = [Trainee(head, i, self._seed(i), f"member {i + 1}") for i, head in enumerate(trained)]
-        if joint:
-            together = methods.JointNetwork(trunk, trained)
-            data.whole(together, self._seed(0), "the joint ensemble", methods.Joint(self.members))
-        else:
-            if not pretrained:
-                data.whole(nn.Sequential(trunk, first), self._seed(0), "member 1")
-            elif self._new_layer:
-                data.heads(trunk, trainees[:1])
-            data.heads(trunk, trainees[1:], methods.Repel() if repel else methods.PLAIN)
-        if not all(p.isfinite().all() for part in (trunk, *trained) for p in part.parameters()):
-            raise FloatingPointError(f"the weights became NaN or infinite, with {data.recipe}. Try a lower lr")
-        for own, new in zip((self.trunk, *self.heads), (trunk, *trained), strict=True):
-            own.load_state_dict(new.state_dict())
-        if self.task == "regression":
-            self.units[int(pretrained and not self._new_layer) :] = torch.tensor(data.units)
-        self._new_layer, self._calibration = False, None
-        return self.eval()
+        recipe, regression = phases.recipe_for(self._anatomy, recipe), self.task == "regression"
+        plan = phases.Phases(self._anatomy, pretrained, joint, repel, warm_start)
+        plan.check(self._example, regression, self.members)
+        trunk, first = plan.starting_points(self.trunk, self.heads[0])
+        keeps_first = not heads.learns(trunk) and not heads.learns(first) and not joint
+        x, y = unpacked(x, y)
+        known = after_fit(self._meaning, meaning.of(x, y), bool(pretrained), keeps_first, regression)
+        held_out = None if validation is None else self._source(known, *unpacked(*streams.as_pair(validation)))
+        where = device_for(nn.Sequential(trunk, first), self._example, pick_device(device))
+        data = Fitting(self._source(known, x, y), regression, recipe, where, held_out, patience, loss)
+        seeds = self._seeds(self.members)
+        trained = [first, *plan.other_heads(self.trunk, self.heads[0], self._example, seeds[1:], self._init)]
+        plan.train(data, trunk, trained, seeds)
+        if keeps_first:
+            data.warn_if_guessing(trunk, trained, self.units[0].cpu() if regression else None)
+        with self._lock:
+            for own, new in zip((self.trunk, *self.heads), (trunk, *trained), strict=True):
+                own.load_state_dict(new.state_dict())
+            if regression:
+                units = predictions.as_units(*data.units, next(first.parameters())).to(self.units.device)
+                self.units = torch.cat(
+                    [self.units[:1] if keeps_first else units[None], units.expand(self.members - 1, 2)]
+                )
+            self.history = pd.DataFrame(data.history, columns=watching.COLUMNS)
+            self._meaning, self._calibration, self._as_drawn, self._anatomy.new_layer = known, None, None, False
+            return self.eval()
 
     def calibrate(self, x: Any, y: Any = None, *, onward: float = 1.0) -> Self:
-        """Fit a temperature on validation data, which `predict` applies after pooling until the next `fit`.
+        """Learn, from rows that had no part in training, how far `predict` can be believed. It holds until `fit`.
 
-        With `onward` below 1, only that share of such inputs, those on which member 1 is least sure, run the other
-        heads. Each exit then has its own temperature, and a prediction says which inputs `exited`.
+        Probabilities get a temperature and variances a factor, and a prediction gains `sets` or `interval`. With
+        `onward` below 1, only that share of such inputs, those on which member 1 is least sure, run the other heads.
         """
-        if self.task == "regression":
-            raise ValueError("calibrate is for classification")
         if checks.positive("onward", onward) > 1:
             raise ValueError(f"onward is a share of the inputs, above 0 and up to 1, not {onward}")
-        loader = [(x, y)] if y is not None else streams.as_loader(x, 64, shuffle=False)
-        pairs = [(torch.cat([*self._outputs_of([a])], 1), b) for a, b in streams.pairs(loader, self._checked_pair)]
+        if onward < 1 and self.task == "regression":
+            raise ValueError("onward, the early exit, is for classification")
+        source = self._source(self._meaning, *unpacked(x, y))
+        loader = streams.as_loader(source.x, 64, shuffle=False) if source.y is None else [(source.x, source.y)]
+        pairs = [(torch.cat([*self._outputs_of([a])], 1).cpu(), b) for a, b in streams.pairs(loader, source.check)]
         if not pairs:
             raise ValueError("x is empty")
-        logits, labels = zip(*pairs, strict=True)
-        self._calibration = Calibration.fit(torch.cat(logits, 1).cpu().double(), torch.cat(labels).cpu(), onward)
+        outputs, targets = torch.cat([a for a, _ in pairs], 1), torch.cat([b for _, b in pairs])
+        if self.task == "regression":
+            self._calibration = Calibration.of_variance(predictions.regress(outputs, self.units.cpu()), targets)
+        else:
+            self._calibration = Calibration.fit(outputs, targets, onward)
         return self
 
     def predict(self, x: Any) -> Any:
-        """The pooled prediction and its uncertainty, in eval mode, for an array, a `Dataset` or a `DataLoader`.
+        """The pooled prediction and its uncertainty, in eval mode, for an array, a table or a stream.
 
-        It has `probs`, `entropy` and `mutual_information`; in regression, `mean`, `variance` and `epistemic_variance`.
+        It has `probs`, `entropy`, `mutual_information`, `labels` and `sets`; in regression, `mean`, `variance`,
+        `epistemic_variance` and `interval`. Any number of threads may call it.
         """
-        early = self._calibration if self._calibration and self._calibration.threshold is not None else None
-        parts = [self._pool(outputs) for outputs in self._outputs_of(self._batches(x), early)]
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return type(parts[0])(*map(torch.cat, columns))
+        calibration, parts, logs = self._calibration, [], []
+        early = calibration.goes_on if calibration and calibration.threshold is not None else None
+        for outputs in self._outputs_of(self._intake(self._meaning, meaning.of(x)).batches(x), early):
+            parts.append(self._pool(outputs))
+            if calibration and self.task == "classification":
+                logs.append(calibration.logs(outputs))
+        return predictions.joined(parts, self.classes, calibration.scores if calibration else None, logs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights and settings as safetensors. The file holds no code and none of the data."""
-        settings = {"members": self.members, "task": self.task, "seed": self.seed, "num_classes": self.num_classes}
-        example = {"shape": list(self._example.shape), "type": str(self._example.dtype).removeprefix("torch.")}
-        about = {"cut": self.cut, "settings": settings, "example": example, "new_layer": self._new_layer}
-        calibration = self._calibration and asdict(self._calibration)
-        files.save(Path(path), self.state_dict(), about | {"calibration": calibration})
+        """Write the weights, settings and names as safetensors. The file holds no code and no row of the data."""
+        tensors, calibration = self.state_dict(), self._calibration
+        if calibration and calibration.scores is not None:
+            tensors[saving.SCORES] = calibration.scores
+        about = {
+            "cut": self.cut,
+            "settings": {
+                "members": self.members,
+                "task": self.task,
+                "seed": self.seed,
+                "num_classes": self.num_classes,
+            },
+            "example": saving.described(self._example, self._in_bytes),
+            "new_layer": self._anatomy.new_layer,
+            "replays": isinstance(self.trunk, replaying.Trunk),
+            "calibration": calibration and calibration.to_json(),
+            "meaning": self._meaning.to_json(),
+        }
+        files.save(Path(path), tensors, about)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], net: nn.Module | tuple[nn.Module, nn.Module]) -> Self:
@@ -213,82 +241,117 @@ class SubEnsemble(nn.Module):
         tensors, about = files.load(Path(path))
         if "settings" not in about:
             raise ValueError(f"{path} was not written by SubEnsemble.save")
-        by_hand = isinstance(net, tuple | list)
+        by_hand, scores = isinstance(net, tuple | list), tensors.pop(saving.SCORES, None)
         if by_hand != (about["cut"] is None):
             raise TypeError(f"{path} needs {'the whole network' if by_hand else 'a pair (trunk, head)'} to be loaded")
-        example = torch.zeros(about["example"]["shape"], dtype=getattr(torch, about["example"]["type"]))
+        whole = ByHand(*net) if isinstance(net, tuple | list) else models.to_hold(net, tensors)
+        cut = dissecting.Untraced(about["cut"]) if about.get("replays") else about["cut"]
         try:
-            whole = _ByHand(*net) if isinstance(net, tuple | list) else net
-            ensemble = cls(whole, about["cut"], example=example, **about["settings"])
-            ensemble.load_state_dict(tensors)
+            ensemble = cls(whole, cut, example=saving.example_of(about["example"]), **about["settings"])
+            ensemble.load_state_dict(
+                tensors if "replays" in about else saving.from_first_release(tensors, ensemble, whole)
+            )
         except (RuntimeError, ValueError) as error:
             raise ValueError(f"{path} was saved from another architecture: {str(error)[:500]}") from error
-        ensemble._new_layer = about["new_layer"]
-        ensemble._calibration = Calibration(**about["calibration"]) if about.get("calibration") else None
+        ensemble._anatomy.new_layer, ensemble._meaning = about["new_layer"], Meaning.from_json(about.get("meaning", {}))
+        if about.get("calibration") and "replays" not in about and ensemble._anatomy.ending in ("softmax", "sigmoid"):
+            log.warning("%s was calibrated on probabilities that were taken for logits. Calibrate it again.", path)
+        elif about.get("calibration"):
+            ensemble._calibration = Calibration(**about["calibration"], scores=scores)
         return ensemble
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write `predict` as a program for any batch size: ONNX to a `.onnx` path, `torch.export` to a `.pt2` path."""
-        own = copy.deepcopy(self).cpu().eval().requires_grad_(False)
-        # Zeros keep the user's data out of the file. An example of one row would fix the batch size.
-        own._example = own._example.new_zeros(2, *own._example.shape[1:])
-        exporting.export(own, lambda x: own._pool(own._each_member(x)), own._example.clone(), Path(path))
+    def export(self, path: str | os.PathLike[str], *, example: Any = None) -> None:
+        """Write `predict` as a program for any batch size: ONNX to a `.onnx` path, `torch.export` to a `.pt2` path.
+
+        It takes inputs of the shape and type of `example`, by default the ensemble's own.
+        """
+        own = copied(self).cpu().eval().requires_grad_(False)
+        if example is not None:
+            own._rows, own._in_bytes = inputs.as_example(example, own), inputs.holds_bytes(example)
+        with torch.no_grad():
+            joined = own._current_predictor(own._example).for_export()
+        exporting.export(
+            nn.ModuleList([own] if joined is None else [joined]),
+            lambda x: own._pool((joined or own._each_member)(x)),
+            lambda x: own._pool(own._each_member(x)),
+            own._example,
+            own._in_bytes,
+            own._meaning.to_json(),
+            Path(path),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_predictor": None}
+        return super().__getstate__() | {"_predictor": None, "_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_lock": threading.RLock()})
+
+    @property
+    def _example(self) -> Tensor:
+        """The example, in the type and on the device that the weights have now."""
+        weight = next(self.heads[0].parameters())
+        return each(self._rows, lambda own: own.to(weight) if own.is_floating_point() else own.to(weight.device))
 
     def _each_member(self, x: Tensor) -> Tensor:
-        features = self.trunk(x)
-        # A head may begin with an in-place layer, so each gets its own copy.
+        # A layer may work in place, so each part gets its own copy.
+        features = self.trunk(x.clone())
         return torch.stack([head(features.clone()) for head in self.heads])
 
     @torch.no_grad()
-    def _outputs_of(self, batches: Iterable[Tensor], early: Calibration | None = None) -> Iterator[Tensor]:
+    def _outputs_of(self, batches: Iterable[Tensor], goes_on: GoesOn | None = None) -> Iterator[Tensor]:
         """The members' outputs by the fast path, a chunk at a time, on the device that the inputs are on."""
-        if self._predictor is None or not self._predictor.is_current():
-            self._predictor = Predictor(self, self.trunk, list(self.heads), self._each_member, self._example)
-        row, goes_on = 0, early.goes_on if early else None
-        for batch in batches:
-            for chunk in batch.split(self._predictor.chunk) if len(batch) else []:
-                inputs.check_finite(chunk, "x", row)
-                yield self._predictor(as_input(chunk.to(self._example.device)), goes_on).to(batch.device)
-                row += len(chunk)
+        row, predictor = 0, None
+        for batch in (batch for batch in batches if len(batch)):
+            inputs.check_finite(batch, "x", row)
+            predictor = predictor or self._current_predictor(batch)
+            for rows in chunks(len(batch), predictor.chunk or len(batch)):
+                with self._lock:  # a user's layer may keep a value between its calls
+                    outputs = predictor(as_input(batch[rows].to(predictor.device)), goes_on)
+                yield outputs.to(batch.device)
+            row += len(batch)
         if not row:
             raise ValueError("x is empty")
 
+    def _current_predictor(self, batch: Tensor) -> Predictor:
+        with self._lock:
+            if self._predictor is None or not self._predictor.is_current():
+                if self._as_drawn is not None and torch.equal(self._as_drawn, self._last_head_summed()):
+                    log.warning("This ensemble has heads that were never trained: call fit before predict.")
+                rows = as_input(batch[[0, len(batch) // 2, -1]].to(self._example.device))
+                if isinstance(rows, Tensor) and rows.shape[1:] == self._example.shape[1:]:
+                    rows = torch.cat([rows[: len(batch)], self._example])
+                self._predictor = Predictor(self, self.trunk, list(self.heads), self._each_member, rows, self._anatomy)
+            return self._predictor
+
     def _pool(self, outputs: Tensor) -> Classified | Regressed:
         if self.task == "regression":
-            return predictions.regress(outputs, self.units.to(outputs.device))
+            pooled = predictions.regress(outputs, self.units.to(outputs.device))
+            return self._calibration.widened(pooled) if self._calibration else pooled
         return self._calibration.apply(outputs) if self._calibration else classify(outputs)
 
-    def _seed(self, index: int) -> int:
-        return derive_seed(self.seed, self.cut if index else "DE", index)
+    def _seeds(self, members: int) -> list[int]:
+        return [derive_seed(self.seed, self.cut if index else "DE", index) for index in range(members)]
 
-    def _fresh_heads(self, like: nn.Module, members: int) -> list[nn.Module]:
-        return [heads.fresh(like, self._seed(index), self._init) for index in range(1, members)]
+    def _last_head_summed(self) -> Tensor:
+        return torch.stack([weight.detach().cpu().double().sum() for weight in self.heads[-1].parameters()])
 
-    def _batches(self, x: Any) -> Iterator[Tensor]:
-        if not isinstance(x, Dataset | DataLoader):
-            yield self._checked(x)
-            return
-        for batch in streams.as_loader(x, 64, shuffle=False):
-            yield self._checked(batch[0] if isinstance(batch, tuple | list) else batch)
+    def _source(self, known: Meaning, x: Any, y: Any) -> Source:
+        return Source(x, y, self._intake(known, meaning.of(x, y)).pair)
 
-    def _checked_pair(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
-        x = self._checked(x)
-        inputs.check_finite(x, "x", row)
-        return x, inputs.as_targets(y, len(x), self._outputs if self.task == "classification" else None, "y", row)
+    def _intake(self, known: Meaning, given: Meaning) -> Intake:
+        classes = self._anatomy.outputs if self.task == "classification" else None
+        return Intake(self._example, classes, known, given, self._can_take)
 
-    def _checked(self, x: Any) -> Tensor:
-        x = inputs.like_example(x, self._example)
-        if len(x) and x.shape[1:] != self._example.shape[1:]:
-            try:  # some networks take images or sequences of any size
-                with evaluating(self):
-                    self._each_member(as_input(x[:1].to(self._example.device, copy=True)))
-            except (RuntimeError, AssertionError) as error:
-                raise inputs.wrong_shape(x, self._example) from error
-        return x
+    def _can_take(self, x: Tensor) -> bool:
+        try:
+            with self._lock, evaluating(self):
+                self._each_member(as_input(x[[0, 0]].to(self._example.device)))
+        except (RuntimeError, AssertionError, ValueError):
+            return False
+        return True
 
 
-class _ByHand(nn.Sequential):
-    """A (trunk, head) that the user has cut."""
+def for_timing(ensemble: SubEnsemble) -> SubEnsemble:
+    """Its heads need no training to be timed, so `predict` is not to warn of them."""
+    ensemble._as_drawn = None
+    return ensemble

@@ -5,12 +5,14 @@ channels of every convolution.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .data.inputs import as_tensor, check_finite
 from .support import checks
 
 __all__ = ["digits_cnn", "mlp", "mnist_cnn", "resnet20", "svhn_vgg", "toy_mlp"]
@@ -76,7 +78,7 @@ def toy_mlp() -> nn.Module:
     return mlp(1, 2, hidden=(32, 32))
 
 
-def mlp(inputs: int, outputs: int, hidden: Sequence[int] = (64, 64), standardise: Tensor | None = None) -> nn.Module:
+def mlp(inputs: int, outputs: int, hidden: Sequence[int] = (64, 64), standardise: Any = None) -> nn.Module:
     """A ReLU network for rows of numbers. It first standardises them by the rows in `standardise`, if given."""
     widths = [inputs, *hidden]
     blocks: dict[str, nn.Module] = {} if standardise is None else {"standardise": _Standardise(standardise)}
@@ -85,15 +87,30 @@ def mlp(inputs: int, outputs: int, hidden: Sequence[int] = (64, 64), standardise
     return _network(_glorot, **blocks, output=nn.Linear(widths[-1], outputs))
 
 
+def to_hold(net: nn.Module, saved: Mapping[str, Tensor]) -> nn.Module:
+    """`net`, with the standardising layer in front if it is an `mlp` without one and the saved tensors have one."""
+    means = [saved[name] for name in ("trunk.standardise.mean", "heads.0.standardise.mean") if name in saved]
+    if not means or hasattr(net, "standardise") or getattr(net, "subens_init", None) is not _glorot:
+        return net
+    first = _Standardise(means[0][None]).to(next(net.parameters()))
+    whole = nn.Sequential(OrderedDict(standardise=first, **dict(net.named_children())))
+    whole.subens_init = _glorot
+    return whole
+
+
 class _Standardise(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, rows: Tensor) -> None:
+    def __init__(self, rows: Any) -> None:
         super().__init__()
-        scale, mean = torch.std_mean(torch.as_tensor(rows).double(), dim=0, correction=0)
+        rows = as_tensor(rows, "standardise").cpu().double()
+        check_finite(rows, "standardise")
+        scale, mean = torch.std_mean(rows, dim=0, correction=0)
+        # Dividing by a spread that is only rounding would make the next digit of such a column outweigh all others.
+        varies = scale > 4 * torch.finfo(torch.float32).eps * mean.abs()
         self.register_buffer("mean", mean.float())
-        self.register_buffer("scale", torch.where(scale > 0, scale, 1.0).float())
+        self.register_buffer("scale", torch.where(varies, scale, mean.abs().clamp(min=1)).float())
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.scale

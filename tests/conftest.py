@@ -2,6 +2,7 @@ import ast
 import json
 import logging
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -130,3 +131,18 @@ def execute(sources, **parameters):
         if last:
             shown.append(eval(ast.unparse(last), names))
     return shown
+
+
+def pretrained(load, name, **options):
+    try:
+        return load(name, **options)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {str(error)[:100]}")
+
+
+def readme_program(word, page="README.md"):
+    """Run the page's one program that has `word` in it. Gives its names."""
+    programs = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    (program,) = (program for program in programs if word in program)
+    exec(program, names := {})
+    return names

@@ -46,5 +46,5 @@ def test_bad_budgets(net, digits, budget, cause):
 
 def test_the_sample_comes_from_all_of_a_sorted_stream():
     rows = torch.arange(1000)
-    x, y = streams.draw(TensorDataset(rows, rows), None, lambda x, y, row: (x, y), most=100, seed=0)
+    ((x, y),) = streams.draw(TensorDataset(rows, rows), None, lambda x, y, row: (x, y), most=100, seed=0)
     assert torch.equal(x, y) and len(x.unique()) == 100 and 30 < (x < 500).sum() < 70

@@ -8,7 +8,7 @@ from importlib.util import resolve_name
 import pytest
 from conftest import ROOT
 
-CORE = ["support", "data", "models", "metrics", "cutting", "training", "inference", "ensemble", "advice"]
+CORE = ["support", "data", "models", "metrics", "cutting", "training", "inference", "ensemble", "estimators", "advice"]
 STUDY = ["study", "analysis", "pipeline", "plots", "notebook", "cli", "__main__"]
 MODULES = sorted(set(ROOT.glob("subens_lib/**/*.py")) - {ROOT / "subens_lib/__init__.py"})
 
@@ -51,7 +51,7 @@ def test_an_analysis_knows_no_plan_store_or_data(path):
 def test_using_the_core_loads_nothing_of_the_study():
     program = """
 import sys, torch
-from subens_lib import Recipe, SubEnsemble, advise, cut_points, metrics, models, read_csv, read_images
+from subens_lib import Recipe, SubEnsemble, SubEnsembleRegressor, advise, cut_points, metrics, models, read_csv
 x, y = torch.randn(20, 3), torch.arange(20) % 2
 SubEnsemble(models.mlp(3, 2), 1, 2, x).fit(x, y, recipe=Recipe(1)).predict(x)
 print(*sys.modules)

@@ -2,7 +2,8 @@
 
 import json
 import math
-import shutil
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from . import paper
 
 PROVENANCE = "provenance.json"
 FIGURES = (".png", ".pdf")
+_FORMULA = r"'*[-=+@\t\r]"
 
 
 class Results:
@@ -25,7 +27,8 @@ class Results:
 
     def table(self, name: str) -> pd.DataFrame:
         text = dict.fromkeys(("experiment", "dataset", "profile", "method", "block", "head"), str)
-        return pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+        table = pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
+        return _in_texts(table, rf"^'(?={_FORMULA})", "")
 
 
 class View:
@@ -108,22 +111,38 @@ def published(name: str, profile: str | None = None) -> Results:
 
 
 def publish(folder: Path, root: Path) -> Path:
-    """Make `root`/figures/PROFILE/NAME a copy of the tables and figures in `folder`."""
+    """Make `root`/figures/PROFILE/NAME a copy of the tables and figures in `folder`: of all of them, or of none."""
     target = root / "figures" / folder.parent.name / folder.name
     if target.resolve() != folder.resolve():
-        target.mkdir(parents=True, exist_ok=True)
-        remove_figures(target)
-        for path in folder.iterdir():
-            if path.suffix in (".csv", ".json", *FIGURES):
-                shutil.copyfile(path, target / path.name)
+        wanted = (path for path in folder.iterdir() if path.suffix in (".csv", ".json", *FIGURES))
+        replace(target, {path.name: path.read_bytes() for path in wanted})
     return target
 
 
-def remove_figures(folder: Path) -> None:
+def replace(folder: Path, contents: Mapping[str, bytes]) -> None:
     """Figures drawn from earlier tables must not stay beside new ones. The user's own pictures do."""
+    from ..support import files  # which loads torch, and a reader of tables has no need of that
+
+    folder.mkdir(parents=True, exist_ok=True)
+    files.write_together({folder / name: content for name, content in contents.items()})
     for path in folder.glob("figure-*"):
-        if path.suffix in FIGURES:
+        if path.suffix in FIGURES and path.name not in contents:
             path.unlink()
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front, which `Results.table` takes off."""
+    safe = _in_texts(table, rf"^(?={_FORMULA})", "'")
+    return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
+
+
+def _in_texts(table: pd.DataFrame, pattern: str, new: str) -> pd.DataFrame:
+    def changed(cell: Any) -> Any:
+        return re.sub(pattern, new, cell) if isinstance(cell, str) else cell
+
+    texts = (name for name in table if table[name].dtype.kind == "O")
+    changes = {name: {cell: changed(cell) for cell in table[name].dropna().unique()} for name in texts}
+    return table.replace({name: own for name, own in changes.items() if list(own) != list(own.values())})
 
 
 def _count(n: int, thing: str) -> str:

@@ -101,7 +101,10 @@ def store(
 def benchmark(
     parts: Annotated[
         list[str] | None,
-        Argument(help="predict, train, sharing, scaling, sliders, advice, cuda", show_default="predict train"),
+        Argument(
+            help="Such as predict, train or tables. A wrong name lists them all.",
+            show_default="predict train",
+        ),
     ] = None,
     out: Out = None,
 ) -> None:

@@ -38,14 +38,14 @@ class Where:
     cluster_settings: list[str]
 
 
-def read(paths: list[Path], overrides: list[str]) -> dict[Path, "Experiment"]:
-    """Every parameter file at or in `paths`, checked."""
+def read(paths: list[Path], overrides: list[str], at_any_depth: bool = False) -> dict[Path, "Experiment"]:
+    """Every parameter file at `paths`, in them or in their subfolders, checked."""
     changes, found = params.read_overrides(overrides), []
     for path in paths:
         if not path.exists():
             raise FileNotFoundError(f"there is no parameter file or folder {path}")
-        inside = [path, *sorted(folder for folder in path.glob("[!.]*") if folder.is_dir())]
-        found += [file for folder in inside for file in params.files_in(folder)] if path.is_dir() else [path]
+        found += _files_under(path, 32 if at_any_depth else 1) if path.is_dir() else [path]
+    found = list({file.resolve(): file for file in found}.values())
     if not found:
         raise FileNotFoundError(f"there are no .yaml files in {', '.join(map(str, paths))}")
     for file in found:
@@ -56,6 +56,29 @@ def read(paths: list[Path], overrides: list[str]) -> dict[Path, "Experiment"]:
     return {file: experiment.from_file(file, changes) for file in found}
 
 
+def _files_under(folder: Path, depth: int) -> list[Path]:
+    """Through links too, but not one that leads back up."""
+    inner = [path for path in sorted(folder.glob("[!.]*")) if depth and path.is_dir()]
+    inner = [path for path in inner if not folder.resolve().is_relative_to(path.resolve())]
+    return params.files_in(folder) + [file for path in inner for file in _files_under(path, depth - 1)]
+
+
+def _check_folders(request: Request, experiments: dict[Path, "Experiment"]) -> None:
+    """Each file's results need a folder of their own, which can be written to."""
+    from ..support import files
+
+    writers: dict[Path, Path] = {}
+    for file, experiment in experiments.items():
+        root = request.publish_in(file)
+        for parent in {request.out_for(file, experiment), *([root / "figures"] if root else [])}:
+            folder = parent / experiment.profile / experiment.name
+            if writers.setdefault(folder, file) != file:
+                raise ValueError(
+                    f"{writers[folder]} and {file} would both write {folder}: give one another profile or name"
+                )
+            files.check_writable(folder)
+
+
 def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> None:
     experiments = read(request.paths, request.overrides)
 
@@ -63,10 +86,13 @@ def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> No
     from ..study import networks
     from ..study.store import Store
 
+    if not dry_run:
+        _check_folders(request, experiments)
     for config in (config for experiment in experiments.values() for config in experiment.configs):
         networks.check(config)  # for every file, before the first one downloads its data
     store, work = Store(folders.store()), _worker(where, request.out or folders.runs())
-    runs = {file: Run(experiment, store, request.publish_in(file)) for file, experiment in experiments.items()}
+    device = getattr(work, "own_device", None)
+    runs = {file: Run(one, store, request.publish_in(file), device) for file, one in experiments.items()}
     _announce([one for one in runs.values() if one.plans])
     if dry_run:
         return
@@ -80,16 +106,17 @@ def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> No
             where_from = {"results": str(folder)} if experiment.configs else {"out": str(out)}
             waiting.append(executing.Run(file, experiment.shown_by, experiment.settings | where_from, folder))
         elif experiment.configs:
-            _deliver(request, file, folder)
+            _deliver(request, file, folder, runs[file])
         else:
             print(f"{experiment.name} runs only as a notebook: use `subens reproduce`.")
     # The notebooks wait until now so that they can run side by side, without upsetting the tables' timings.
     for done in executing.execute_all(waiting):
-        _deliver(request, done.file, done.folder)
+        _deliver(request, done.file, done.folder, runs[done.file])
 
 
 def rebuild(request: Request) -> None:
     experiments, waiting = read(request.paths, []), []
+    _check_folders(request, experiments)
 
     from ..pipeline import rebuilding
 
@@ -117,10 +144,10 @@ def _announce(runs: list["Run"]) -> None:
         print(f"In all, in one process on {runs[0].plans[0].device}: {estimator.total.work_left}", flush=True)
 
 
-def _deliver(request: Request, file: Path, folder: Path) -> None:
+def _deliver(request: Request, file: Path, folder: Path, run: "Run | None" = None) -> None:
     print(f"Wrote {folder}", flush=True)
     if (root := request.publish_in(file)) and (folder / results.PROVENANCE).exists():
-        print(f"Published {results.publish(folder, root)}", flush=True)
+        print(f"Published {run.publish(folder) if run else results.publish(folder, root)}", flush=True)
 
 
 def _worker(where: Where, out: Path) -> "Worker":
@@ -130,9 +157,7 @@ def _worker(where: Where, out: Path) -> "Worker":
         raise ValueError("choose one of --devices and --cluster")
     if where.cluster:
         checks.one_of("--cluster", where.cluster, ("slurm", "local"))
-        pairs = (setting.partition("=") for setting in where.cluster_settings)
-        options = {key: int(value) if value.isdecimal() else value for key, _, value in pairs}
-        return spread.Cluster(where.cluster, options, out / "cluster")
+        return spread.Cluster(where.cluster, where.cluster_settings, out / "cluster")
     if where.cluster_settings:
         raise ValueError("--cluster-set needs --cluster")
     return spread.Devices([name.strip() for name in where.devices.split(",")]) if where.devices else jobs.work

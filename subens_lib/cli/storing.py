@@ -19,7 +19,7 @@ def show() -> None:
 
 def prune(paths: list[Path], overrides: list[str], yes: bool) -> None:
     store, used, unreadable = Store(folders.store()), set(), set()
-    for experiment in running.read(paths, overrides).values():
+    for experiment in running.read(paths, overrides, at_any_depth=True).values():
         for config in experiment.configs:
             if datasets.is_here(config.dataset, config.files.get(config.dataset)):
                 used |= {member.key for member in Plan(replace(config, device="cpu")).members}

@@ -2,25 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..support.runtime import evaluating
+from ..support.runtime import TORCH_STATE, evaluating
+
+_UNCOUNTED = {
+    torch.ops.aten.mv: lambda matrix, vector, **_: 2 * matrix.numel(),
+    torch.ops.aten.dot: lambda first, second, **_: 2 * first.numel(),
+    torch.ops.aten._trilinear: lambda first, weight, *_, **__: 2 * first[0] * weight.numel(),  # nn.Bilinear
+}
+"""Products for which torch has no formula. Each gets the shapes of its arguments."""
 
 
 @contextmanager
 def counting() -> Iterator[FlopCounterMode]:
-    """torch's counter, with the fused attention kernels that it cannot see turned off."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-            yield counter
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
+    """torch's counter, with the fused attention and recurrent kernels that it cannot see turned off."""
+    backends: Any = torch.backends
+    with TORCH_STATE:
+        before = backends.mha.get_fastpath_enabled(), backends.mkldnn.enabled, backends.cudnn.enabled
+        backends.mha.set_fastpath_enabled(False)
+        backends.mkldnn.enabled = backends.cudnn.enabled = False
+        try:
+            with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=_UNCOUNTED) as counter:
+                yield counter
+        finally:
+            backends.mha.set_fastpath_enabled(before[0])
+            backends.mkldnn.enabled, backends.cudnn.enabled = before[1:]
 
 
 def count(module: nn.Module, example: Tensor) -> tuple[int, Tensor]:

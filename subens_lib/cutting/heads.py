@@ -1,13 +1,13 @@
 """Fresh heads, and heads with a new last layer."""
 
-import copy
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from ..support.runtime import evaluating, seeded
+from ..support.runtime import copied, evaluating, seeded
+from . import replaying
 
 Init = Callable[[nn.Module], None]
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -19,16 +19,46 @@ def own_init(net: nn.Module) -> Init | None:
 
 
 def fresh(head: nn.Module, seed: int, init: Init | None) -> nn.Module:
-    """A copy of `head` that remembers nothing of its training: each layer's default start, then `init`."""
+    """A copy of `head` that remembers only its frozen layers. The others get their default start, and then `init`."""
     # Drawn on the CPU, so that a seed gives the same head on every device.
     device = next(head.parameters()).device
-    head = copy.deepcopy(head).cpu().requires_grad_(True)
+    head = learning(copied(head).cpu())
+    frozen: list[Tensor] = [p for p in head.parameters() if not p.requires_grad]
+    frozen += [buffer for layer in frozen_statistics(head) for buffer in layer.buffers(recurse=False)]
+    values = [tensor.clone() for tensor in frozen]
     with seeded(seed), torch.no_grad():
         # Children come first, because a layer such as attention overrides the start of its own parts.
         head.apply(_reset)
         if init is not None:
             head.apply(init)
+        for tensor, value in zip(frozen, values, strict=True):
+            tensor.copy_(value)
     return head.to(device)
+
+
+def warm(head: nn.Module, last: str | None, seed: int, init: Init | None) -> nn.Module:
+    """A copy of `head`, in which only the layer `last`, if one is named, starts afresh."""
+    if last == "":
+        return fresh(head, seed, init)
+    head = learning(copied(head))
+    if last is not None:
+        head.set_submodule(last, fresh(head.get_submodule(last), seed, init))
+    return head
+
+
+def learning(head: nn.Module) -> nn.Module:
+    """A head that is frozen throughout is thawed, since copies of it would be no ensemble."""
+    return head if learns(head) else head.requires_grad_(True)
+
+
+def learns(module: nn.Module) -> bool:
+    return any(parameter.requires_grad for parameter in module.parameters())
+
+
+def frozen_statistics(module: nn.Module) -> list[nn.Module]:
+    """The layers, such as batch norm, that keep statistics beside weights that are frozen. Those are frozen too."""
+    layers = [layer for layer in module.modules() if layer._buffers and layer._parameters and not layer._modules]
+    return [layer for layer in layers if list(layer.parameters()) and not learns(layer)]
 
 
 def _reset(module: nn.Module) -> None:
@@ -42,12 +72,12 @@ def _reset(module: nn.Module) -> None:
     for parameter in own:
         deviation, mean = torch.std_mean(parameter.float(), correction=0)
         parameter.copy_(mean + deviation * torch.randn(parameter.shape))
-    if reset is not None:
+    if reset is not None and not replaying.reaches_into_trunk(module):
         reset()
 
 
-def replace_last_layer(head: nn.Module, features: Tensor, outputs: int, seed: int, init: Init | None) -> nn.Module:
-    """`head`, with the last dense or convolutional layer that it runs replaced by a fresh one of `outputs` units."""
+def last_layer(head: nn.Module, features: Tensor) -> str:
+    """The name of the last dense or convolutional layer that `head` runs."""
     ran: list[str] = []
     hooks = [
         layer.register_forward_hook(lambda *_, name=name: ran.append(name))
@@ -60,7 +90,13 @@ def replace_last_layer(head: nn.Module, features: Tensor, outputs: int, seed: in
         hook.remove()
     if not ran:
         raise ValueError("the head has no dense or convolutional layer to give new outputs: choose an earlier cut")
-    old = head.get_submodule(ran[-1])
+    return ran[-1]
+
+
+def replace_last_layer(head: nn.Module, features: Tensor, outputs: int, seed: int, init: Init | None) -> nn.Module:
+    """`head`, with its last layer replaced by a fresh one of `outputs` units."""
+    name = last_layer(head, features)
+    old = head.get_submodule(name)
     with seeded(seed):
         if isinstance(old, _CONVOLUTIONS):
             kind = _CONVOLUTIONS[len(old.kernel_size) - 1]
@@ -69,14 +105,14 @@ def replace_last_layer(head: nn.Module, features: Tensor, outputs: int, seed: in
         else:
             new = nn.Linear(old.get_parameter("weight").shape[1], outputs)
     new = fresh(new, seed, init).to(old.get_parameter("weight"))
-    if not ran[-1]:
+    if not name:
         return new
-    head.set_submodule(ran[-1], new)
+    head.set_submodule(name, new)
     try:
         with evaluating(head):
             fits = head(features.clone()).shape[1:] == (outputs,)
     except RuntimeError:
         fits = False
     if not fits:
-        raise ValueError(f"the layers after {ran[-1]!r} fix the number of outputs: give the network {outputs} by hand")
+        raise ValueError(f"the layers after {name!r} fix the number of outputs: give the network {outputs} by hand")
     return head

@@ -4,11 +4,12 @@ A stack of S layers takes the S inputs joined along the channels, (N, S * C, ...
 along the first axis. Nothing mixes the members, so each learns and predicts as it would alone.
 """
 
-import copy
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+
+from ..support.runtime import copied
 
 PER_CHANNEL = (nn.ReLU, nn.Identity, nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveAvgPool2d, nn.Flatten)
 """Layers without weights or randomness that treat each channel by itself."""
@@ -22,7 +23,7 @@ class StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.cat([layer.get_parameter("bias") for layer in layers]))
 
     def forward(self, x: Tensor) -> Tensor:
-        columns = x.reshape(len(x), self.size, -1).permute(1, 2, 0)
+        columns = x.unflatten(1, (self.size, -1)).permute(1, 2, 0)
         weight, bias = self.weight.unflatten(0, (self.size, -1)), self.bias.view(self.size, -1, 1)
         return torch.baddbmm(bias, weight, columns).flatten(0, 1).t().contiguous()
 
@@ -50,7 +51,7 @@ def stack(layers: Sequence[nn.Module], one_input: bool = False) -> nn.Module:
     """One layer that does the work of `layers`, which are alike. With `one_input`, they all read the same tensor."""
     if isinstance(layers[0], nn.Linear) and not one_input:
         return StackedLinear(layers)
-    joined = copy.deepcopy(layers[0])
+    joined = copied(layers[0])
     if isinstance(joined, nn.Conv2d) and not one_input:
         joined.groups *= len(layers)
     states = [layer.state_dict() for layer in layers]

@@ -1,23 +1,68 @@
 """A network as a `torch.fx` graph, and the places where one tensor carries all of its state."""
 
+import operator
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch import fx, nn
+from torch import Tensor, fx, nn
+
+from ..support.runtime import TORCH_STATE
+
+
+class UntraceableError(ValueError):
+    pass
+
+
+class _Proxy(fx.Proxy):
+    """`torch.fx` reads `a += b` as `a = a + b`. Here every other name for that tensor sees the sum too."""
+
+    def _update(self, operation: Callable[[Any, Any], fx.Proxy], other: Any) -> fx.Proxy:
+        self.node = operation(self, other).node
+        return self
+
+    def __iadd__(self, other: Any) -> fx.Proxy:
+        return self._update(operator.add, other)
+
+    def __isub__(self, other: Any) -> fx.Proxy:
+        return self._update(operator.sub, other)
+
+    def __imul__(self, other: Any) -> fx.Proxy:
+        return self._update(operator.mul, other)
+
+    def __itruediv__(self, other: Any) -> fx.Proxy:
+        return self._update(operator.truediv, other)
 
 
 class _Tracer(fx.Tracer):
+    """While it works, `torch.fx` sends it the modules of every thread. It lets those of the others pass."""
+
     proxy_buffer_attributes = True
 
     def __init__(self, enter: Callable[[str], bool]) -> None:
         super().__init__()
-        self.enter = enter
+        self.enter, self.thread = enter, threading.get_ident()
         self.failed: str | None = None
+
+    def create_args_for_root(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the network as its user would, with its hooks and the defaults of its other arguments."""
+        return (lambda root, x: root._call_impl(x)), [self.root, self.create_proxy("placeholder", "x", (), {})]
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        # An update of a buffer has to reach the buffer, which the plain proxy leaves to the proof of the cut.
+        return fx.Proxy(node, self) if node.op == "get_attr" else _Proxy(node, self)
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return super().is_leaf_module(m, module_qualified_name) or not self.enter(module_qualified_name)
 
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        if threading.get_ident() != self.thread:
+            return attr_val
+        return super().getattr(attr, attr_val, parameter_proxy_cache)
+
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self.thread:
+            return forward(*args, **kwargs)
         try:
             return super().call_module(m, forward, args, kwargs)
         except Exception:
@@ -25,34 +70,47 @@ class _Tracer(fx.Tracer):
             raise
 
 
-def trace(net: nn.Module, enter: Callable[[str], bool] = lambda name: True) -> fx.Graph:
+def trace(
+    net: nn.Module, enter: Callable[[str], bool] = lambda name: True, example: Any = None, whole: bool = False
+) -> fx.Graph:
     """The graph of `net` in its present mode, going into the submodules whose names `enter` accepts.
 
-    A submodule that cannot be traced stays whole. Tracing may add constants to `net`, so pass a copy.
+    A submodule that cannot be traced stays closed, unless `whole` is asked for. Tracing may add constants to `net`, so
+    pass a copy.
     """
+    if not isinstance(example, Tensor | None):
+        raise UntraceableError("only a network that takes one tensor is traced")
     opaque: set[str] = set()
     while True:
         tracer = _Tracer(lambda name: name not in opaque and enter(name))
+        attributes = [(module, vars(module).copy()) for module in net.modules()]
         try:
-            graph = tracer.trace(net)
+            with TORCH_STATE:
+                graph = tracer.trace(net)
             break
         except Exception as error:
-            if tracer.failed is None or tracer.failed in opaque:
-                raise ValueError(
-                    f"torch.fx cannot trace this {type(net).__name__} ({error}). Split it by hand and call "
-                    "SubEnsemble.from_parts(trunk, head, members=..., example=...)"
-                ) from error
+            if whole or tracer.failed is None or tracer.failed in opaque:
+                raise UntraceableError(f"torch.fx cannot trace this {type(net).__name__} ({error})") from error
             opaque.add(tracer.failed)
-    for extra in graph.find_nodes(op="placeholder")[1:]:
-        if not extra.args:
-            raise ValueError(f"the network must take one tensor, but its forward also needs {extra.target!r}")
-        for user in list(extra.users):
-            user.args, user.kwargs = fx.map_arg(
-                (user.args, user.kwargs),
-                lambda node: extra.args[0] if node is extra else node,  # noqa: B023
-            )
-        graph.erase_node(extra)
+        finally:
+            for module, before in attributes:  # a `forward` that keeps a value in an attribute has kept a proxy
+                for name in [name for name, value in vars(module).items() if isinstance(value, fx.Proxy)]:
+                    vars(module)[name] = before.get(name)
+    if net.training:
+        _drop_side_branches(graph, net)
     return graph
+
+
+def _drop_side_branches(graph: fx.Graph, net: nn.Module) -> None:
+    """Remove what does not lead to the logits, unless it may work in place."""
+    for node in reversed(list(graph.nodes)):
+        if node.users or node.op in ("placeholder", "output"):
+            continue
+        name = node.target if isinstance(node.target, str) else node.target.__name__
+        layer = net.get_submodule(name) if node.op == "call_module" else None
+        in_place = name.endswith(("_", "setitem", "_assert")) or node.kwargs.keys() & {"inplace", "out"}
+        if not in_place and not getattr(layer, "inplace", False):
+            graph.erase_node(node)
 
 
 def scopes(node: fx.Node) -> list[str]:

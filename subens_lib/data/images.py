@@ -2,66 +2,132 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 from torchvision.datasets import ImageFolder
-from torchvision.datasets.folder import IMG_EXTENSIONS
 from torchvision.transforms import functional as F
 
 from ..support import checks
+from .inputs import white_level
+from .meaning import Meaning
 
 log = logging.getLogger("subens")
 
+KEPT_BYTES = 2**30
+"""Of decoded images, for each data set. Those beyond it are decoded each time."""
+NO_LABEL = -1
+_FORMATS = ("JPEG", "MPO", "JPEG2000", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "PPM", "TGA")
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
 
-def read_images(folder: str | os.PathLike[str], size: int = 32, channels: int = 3) -> ImageFolder:
-    """A `Dataset` of (image, label), read as needed. Its `classes` are the subfolders' names, in order.
 
-    Each image is turned upright, laid on white, cropped to its central square and scaled to `size`, in [0, 1].
+def read_images(
+    folder: str | os.PathLike[str], size: int = 32, channels: int = 3, *, classes: Sequence[str] | None = None
+) -> ImageFolder:
+    """A `Dataset` of (image, label), decoded when first needed. Its `classes` are the subfolders' names, in order.
+
+    Each image is turned upright, laid on white, cropped to its central square and scaled to `size`, in [0, 1]. With
+    the `classes` of another folder, it gets that folder's labels. It may then lack some, or have no subfolders at all.
     """
     checks.whole("size", size, 1, 4096)
     if channels not in (1, 3):
         raise ValueError(f"channels must be 1 or 3, not {channels!r}")
-    return _Images(Path(folder).expanduser(), size, "L" if channels == 1 else "RGB")
+    if classes is not None and (isinstance(classes, str) or len(set(classes)) < max(1, len(classes))):
+        raise ValueError(f"classes must be a list of different names, such as train.classes, not {classes!r}")
+    return _Images(Path(folder).expanduser(), size, channels, None if classes is None else list(map(str, classes)))
 
 
 class _Images(ImageFolder):
-    def __init__(self, folder: Path, size: int, mode: str) -> None:
-        self.size, self.mode = size, mode
+    def __init__(self, folder: Path, size: int, channels: int, classes: list[str] | None) -> None:
+        self.folder, self.size, self.channels, self._wanted = folder, size, channels, classes
         self.skipped: list[Path] = []
-        self.folder = folder
+        self._kept: dict[str, Tensor] = {}
+        self._endings = {ending for ending, kind in Image.registered_extensions().items() if kind in _FORMATS}
         super().__init__(folder, loader=self._read, is_valid_file=self._is_image, allow_empty=True)
-        if empty := set(range(len(self.classes))) - set(self.targets):
-            raise ValueError(f"{folder / self.classes[min(empty)]} holds no images ({', '.join(IMG_EXTENSIONS)})")
+        empty = set(range(len(self.classes))) - set(self.targets)
+        if not self.samples or (empty and not classes):
+            where = folder if classes else folder / self.classes[min(empty)]
+            raise ValueError(f"{where} holds no images ({', '.join(sorted(self._endings))})")
         if self.skipped:
-            log.warning("Skipped %d files that are not images, such as %s.", len(self.skipped), self.skipped[0])
+            log.warning(
+                "Skipped %d files that are not images of a class, such as %s.", len(self.skipped), self.skipped[0]
+            )
+
+    @property
+    def _meaning(self) -> Meaning:
+        classes = None if self.target_transform else self.classes
+        return Meaning(reading={"size": self.size, "channels": self.channels}, classes=classes)
 
     def find_classes(self, directory: str | Path) -> tuple[list[str], dict[str, int]]:
-        names = sorted(path.name for path in Path(directory).iterdir() if path.is_dir() and not _hidden(path.name))
-        if len(names) < 2:
-            raise ValueError(f"{directory} must hold one subfolder per class, and at least two, but it has {names}")
-        return names, {name: label for label, name in enumerate(names)}
+        names = _subfolders(self.folder)
+        if self._wanted is None and len(names) < 2:
+            raise ValueError(
+                f"{directory} must hold one subfolder per class, and at least two, but it has {names}. "
+                "For a second folder, pass classes=, those of the first"
+            )
+        if unknown := [name for name in names if self._wanted and name not in self._wanted]:
+            raise ValueError(f"{directory} has the subfolders {unknown[:10]}, which are not among {self._wanted}")
+        inner = {tuple(_subfolders(self.folder / name)) for name in names}
+        are_alike = len(inner) == 1 and len(inner.pop()) > 1
+        if self._wanted is None and (are_alike or len(_SPLITS & {name.casefold() for name in names}) > 1):
+            log.warning("The classes of %s are %s. If those are splits, read each by itself.", directory, names[:10])
+        classes = self._wanted or names
+        return classes, {name: label for label, name in enumerate(classes)}
+
+    def make_dataset(self, directory: str | Path, class_to_idx: dict[str, int], *args: Any, **kwargs: Any) -> Any:
+        loose = [path for path in sorted(self.folder.iterdir()) if path.is_file() and self._is_image(str(path))]
+        if not _subfolders(self.folder):
+            return [(str(path), NO_LABEL) for path in loose]
+        self.skipped += loose
+        return super().make_dataset(directory, class_to_idx, *args, **kwargs)
 
     def _is_image(self, name: str) -> bool:
         path = Path(name)
         if any(map(_hidden, path.relative_to(self.folder).parts)):
             return False
-        if path.suffix.lower() in (*IMG_EXTENSIONS, ".gif"):
+        if path.suffix.lower() in self._endings:
             return True
         self.skipped.append(path)
         return False
 
     def _read(self, path: str) -> Tensor:
-        try:
-            with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file)
-                if image.mode.startswith("I;16"):
-                    image = image.point(lambda value: value / 257)  # converting would clip it at 255
+        pixels = self._kept.get(path)
+        if pixels is None:
+            pixels = _decode(path, self.size, "L" if self.channels == 1 else "RGB")
+            if (len(self._kept) + 1) * pixels.nbytes <= KEPT_BYTES:
+                self._kept[path] = pixels
+        return pixels / 255
+
+
+def _decode(path: str, size: int, mode: str) -> Tensor:
+    try:
+        with Image.open(path) as file:
+            file.draft(None, (2 * size, 2 * size))  # a JPEG can be decoded at down to an eighth of its size
+            image = _in_bytes(ImageOps.exif_transpose(file), path)
+            if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        except (OSError, SyntaxError, Image.DecompressionBombError) as error:
-            raise ValueError(f"{path} cannot be read as an image ({error}): replace or remove it") from error
-        return F.to_tensor(ImageOps.fit(image.convert(self.mode), (self.size, self.size)))
+            return F.pil_to_tensor(ImageOps.fit(image.convert("RGB").convert(mode), (size, size)))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{path} cannot be read as an image ({error}): replace or remove it") from error
+
+
+def _in_bytes(image: Image.Image, path: str) -> Image.Image:
+    """Pillow's own conversion would clip deeper pixels at 255, and turn those from 0 to 1 black."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    pixels = torch.from_numpy(np.asarray(image).astype(np.float32))
+    is_16_bit = image.mode.startswith("I;16") or Path(path).suffix.lower() in (".pgm", ".pnm")
+    white = 65535 if is_16_bit else white_level(pixels, path)
+    return Image.fromarray((pixels * (255 / white)).round().clamp(0, 255).byte().numpy())
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
 
 
 def _hidden(name: str) -> bool:

@@ -1,59 +1,127 @@
 """Turn a user's arrays into tensors, and refuse what cannot be learnt from."""
 
+import logging
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..support.runtime import as_input, evaluating
+from ..support.runtime import as_input, copied
+from .named import LABEL_KEYS, Named, each, tensors_of
+
+log = logging.getLogger("subens")
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
     if isinstance(values, Tensor):
         return values.detach()
+    if isinstance(values, pd.DataFrame):
+        values = values.infer_objects()
+        if texts := [column for column, kind in values.dtypes.items() if kind.kind not in "biuf"]:
+            raise TypeError(
+                f"{name} must hold numbers, but its columns {texts[:10]} do not. "
+                "read_csv, SubEnsembleClassifier and SubEnsembleRegressor take text"
+            )
+        if values.dtypes.nunique() > 1 or np.asarray(values).dtype == object:
+            values = values.to_numpy(float, na_value=np.nan)
     array = np.asarray(values)
+    if array.dtype == object:
+        array = np.array(array.tolist())
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be a tensor or an array of numbers, not {type(values).__name__} of {array.dtype}")
     kind = np.float64 if array.dtype == np.longdouble else array.dtype.newbyteorder("=")
     return torch.from_numpy(np.require(array, kind, ["C", "W"]))
 
 
+def as_batch(values: Any, name: str) -> Any:
+    """A tensor, or for a mapping, its tensors less the labels."""
+    if isinstance(values, Named):
+        return values
+    if not isinstance(values, Mapping):
+        return as_tensor(values, name)
+    tensors = {key: as_tensor(value, f"{name}[{key!r}]") for key, value in values.items() if key not in LABEL_KEYS}
+    rows = {key: len(tensor) if tensor.ndim else None for key, tensor in tensors.items()}
+    if len(set(rows.values())) != 1 or None in rows.values():
+        raise ValueError(f"{name} must hold tensors with the same number of rows, not {rows}")
+    return Named(tensors)
+
+
 def as_example(example: Any, net: nn.Module) -> Tensor:
-    """At most two rows of `example`, in the type and on the device of `net`."""
+    """Two rows of `example`, in the type and on the device of `net`."""
     if not isinstance(net, nn.Module):
         raise TypeError(f"the network must be a torch.nn.Module, not {type(net).__name__}")
     if example is None:
         raise TypeError("example is needed: pass a batch of inputs, such as x[:2]")
-    x = as_tensor(example, "example")
-    if x.ndim < 2 or not len(x):
+    x = as_batch(example, "example")
+    if (isinstance(x, Tensor) and x.ndim < 2) or not len(x):
         raise ValueError(f"example must be a batch, (examples, ...), but its shape is {tuple(x.shape)}")
     weight = next(net.parameters(), torch.empty(0))
-    x = as_input(x[:2].clone()).to(weight.device)
-    return x.to(weight.dtype) if x.is_floating_point() else x
+    x = as_input(x[[0, min(1, len(x) - 1)]])
+    # Cast first, since MPS has no float64.
+    x = each(x, lambda tensor: tensor.to(weight.dtype) if tensor.is_floating_point() else tensor).to(weight.device)
+    if isinstance(x, Tensor) and not x.is_floating_point() and _takes_quantities(net, x.to(weight.dtype)):
+        return x.to(weight.dtype)
+    return x
 
 
-def count_outputs(net: nn.Module, example: Tensor) -> int:
-    """Run `net` once, to see that it takes `example` to (N, outputs)."""
+def holds_bytes(example: Any) -> bool:
+    """Whether these are images of bytes, which stand for their values over 255."""
+    x = as_batch(example, "example")
+    return bool(x.ndim == 4 and x.dtype == torch.uint8)
+
+
+def _takes_quantities(net: nn.Module, x: Tensor) -> bool:
+    """Whether whole numbers are measurements to `net`, and not the positions of words, say."""
     try:
-        with evaluating(net):
-            output = net(example.clone())
-    except (RuntimeError, AssertionError, IndexError, ValueError) as error:
-        raise ValueError(
-            f"the network cannot take an example of shape {tuple(example.shape)} and type {example.dtype}: {error}"
-        ) from error
-    if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(example):
-        found = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise ValueError(f"the network must give one tensor of shape (N, outputs) for a batch of N, not {found}")
-    return output.shape[1]
+        with torch.enable_grad():
+            x = x.clone().requires_grad_()
+            output = copied(net).eval()(x.clone())
+            torch.autograd.grad(getattr(output, "logits", output).sum(), x)
+    except (RuntimeError, TypeError, ValueError, IndexError, AssertionError, AttributeError):
+        return False
+    return True
 
 
-def like_example(x: Any, example: Tensor) -> Tensor:
+def like_example(x: Any, example: Tensor) -> Any:
     """`x` in the type that the network takes. Images held as bytes stay so until they are used."""
-    x = as_tensor(x, "x")
+    x = as_batch(x, "x")
+    if isinstance(example, Named):
+        if missing := sorted(set(example.tensors) - set(tensors_of(x))):
+            raise ValueError(f"x must be a mapping like the example, but it lacks {missing}")
+        return Named({key: _cast(own, example.tensors.get(key, own)) for key, own in x.tensors.items()})
     if x.ndim != example.ndim:
         raise wrong_shape(x, example)
     return x if x.dtype == torch.uint8 and x.ndim == 4 and example.dtype == torch.float32 else _cast(x, example)
+
+
+def warn_of_lost_digits(rows: Any, name: str) -> None:
+    """float32 keeps about seven digits, which is too few for a column such as 1.7e9 + 100 x."""
+    frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(as_tensor(rows, name).cpu().double().numpy())
+    for column, values in frame.items():
+        if values.dtype.kind not in "iuf" or (values.hasnans and values.isna().all()):
+            continue
+        values = values.dropna() if values.hasnans else values
+        low, high = float(values.min()), float(values.max())
+        step = abs(high) * np.finfo(np.float32).eps
+        if high - low < 100 * step and values.nunique() > 2 * values.astype(np.float32).nunique() + 1:
+            log.warning("%s: column %r varies in digits that float32 lacks. Subtract %.10g from it.", name, column, low)
+
+
+def white_level(pixels: Tensor, name: str) -> int:
+    """1 or 255, for pixels that are not bytes. They may overshoot a little, as resampling leaves them."""
+    low, high = float(pixels.min()), float(pixels.max())
+    white = 1 if high < 1.5 else 255
+    in_range = low >= -0.2 * white and high <= 1.5 * white
+    if in_range and (low < 0 or high > white):
+        in_range = bool((pixels - pixels.clamp(0, white)).abs().mean() < 0.005 * white)
+    # Fractions that seldom pass 1, or stay far below 255, are on neither scale.
+    is_unclear = white == 255 and (high < 16 or (pixels > 1.5).float().mean() < 0.001) and bool(pixels.frac().any())
+    if not in_range or is_unclear:
+        raise ValueError(f"the pixels of {name} must run from 0 to 1 or to 255, not {low:g} to {high:g}: rescale them")
+    return white
 
 
 def wrong_shape(x: Tensor, example: Tensor) -> ValueError:
@@ -68,7 +136,10 @@ def _cast(x: Tensor, example: Tensor) -> Tensor:
 
 
 def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:
-    if values.is_floating_point() and not values.sum().isfinite():  # the sum is the quick way to see that all is well
+    if isinstance(values, Named):
+        for key, tensor in values.tensors.items():
+            check_finite(tensor, f"{name}[{key!r}]", first_row)
+    elif values.is_floating_point() and not values.sum().isfinite():  # the sum is the quick way to see that all is well
         for start in range(0, len(values), 4096):
             block = values[start : start + 4096]
             bad = (~block.isfinite()).reshape(len(block), -1).any(1).nonzero()
@@ -82,7 +153,10 @@ def as_targets(y: Any, rows: int, classes: int | None, name: str = "y", first_ro
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim != 1:
-        raise ValueError(f"{name} must hold one value per example, but its shape is {tuple(y.shape)}")
+        raise ValueError(
+            f"{name} must hold one value per example, but its shape is {tuple(y.shape)}. "
+            "Segmentation, multi-label and several regression targets are not supported"
+        )
     if len(y) != rows:
         raise ValueError(f"there are {rows} examples, but {name} has {len(y)} values")
     y = y.double()

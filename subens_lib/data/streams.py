@@ -1,13 +1,17 @@
 """Data that is read a batch at a time: a `Dataset`, a `DataLoader` or any collection of (x, y) batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 from ..support.runtime import seeded
+from .named import LABEL_KEYS, Named
+
+log = logging.getLogger("subens")
 
 Check = Callable[[Any, Any, int], tuple[Tensor, Tensor]]
 """(x, y, the number of the first row) to checked tensors."""
@@ -25,11 +29,41 @@ def as_loader(data: Any, batch_size: int, shuffle: bool) -> Iterable[Any]:
     return data
 
 
+def as_pair(validation: Any) -> tuple[Any, Any]:
+    """(x, y), or a stream or a table and None. A list of two batches is no pair."""
+    is_pair = isinstance(validation, tuple | list) and len(validation) == 2
+    if (
+        is_pair
+        and not isinstance(validation[1], Mapping)
+        and not (isinstance(validation[1], tuple) and isinstance(validation[0], tuple))
+    ):
+        return validation[0], validation[1]
+    return validation, None
+
+
+def warn_of_disorder(loader: Any) -> None:
+    """Predictions come in the loader's order, which its user will take for that of the data set."""
+    if not isinstance(loader, DataLoader):
+        return
+    batches = loader.batch_sampler
+    sampler = loader.sampler if batches is None else getattr(batches, "sampler", batches)
+    is_fixed = isinstance(sampler, SequentialSampler | Sequence) or isinstance(loader.dataset, IterableDataset)
+    if not is_fixed or not loader.in_order:
+        log.warning("This DataLoader shuffles or samples, so the predictions are not in the order of its data set.")
+    if getattr(batches, "drop_last", False):
+        log.warning("This DataLoader has drop_last=True, so the last rows may get no prediction.")
+
+
 def pairs(loader: Iterable[Any], check: Check) -> Iterator[tuple[Tensor, Tensor]]:
     row = 0
     for batch in loader:
+        if isinstance(batch, Mapping):
+            batch = next(((batch, batch[key]) for key in LABEL_KEYS if key in batch), batch)
         if not isinstance(batch, tuple | list) or len(batch) != 2:
-            raise TypeError(f"each batch must be a pair (x, y), but the one at row {row} is a {type(batch).__name__}")
+            raise TypeError(
+                "each batch must be a pair (x, y), or a mapping with 'labels', "
+                f"but the one at row {row} is a {type(batch).__name__}"
+            )
         x, y = check(batch[0], batch[1], row)
         row += len(x)
         yield x, y
@@ -44,16 +78,20 @@ def survey(loader: Iterable[Any], check: Check) -> tuple[list[int], Tensor]:
 def first_inputs(x: Any, y: Any) -> Any:
     """An example batch of arrays `x` and `y`, or with `y` None, of a stream."""
     if y is not None:
-        return x[:2]
+        return x
     with seeded(0):
         for inputs, _ in pairs(as_loader(x, 2, shuffle=False), lambda inputs, targets, row: (inputs, targets)):
             return inputs
     raise ValueError("the data set is empty")
 
 
-def draw(x: Any, y: Any, check: Check, most: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Up to `most` rows at random, in random order. No more than twice as many are held at once."""
+def draw(x: Any, y: Any, check: Check, most: int, seed: int) -> list[tuple[Tensor, Tensor]]:
+    """Up to `most` rows at random, in random order, as one batch. No more than twice as many are held at once.
+
+    A stream of mappings gives whole batches of its own, since those may differ in length.
+    """
     kept: list[tuple[Tensor, ...]] = []
+    whole: list[tuple[Any, ...]] = []
 
     def lowest() -> tuple[Tensor, ...]:
         keys, *columns = map(torch.cat, zip(*kept, strict=True))
@@ -62,8 +100,15 @@ def draw(x: Any, y: Any, check: Check, most: int, seed: int) -> tuple[Tensor, Te
 
     with seeded(seed):
         for inputs, targets in pairs([(x, y)] if y is not None else as_loader(x, 64, shuffle=False), check):
+            if isinstance(inputs, Named) and y is not None:
+                rows = torch.randperm(len(inputs))[:most]
+                return [(inputs[rows], targets[rows])]
+            if isinstance(inputs, Named):
+                whole = sorted([*whole, (float(torch.rand(())), inputs, targets)], key=lambda part: part[0])
+                while sum(len(part[2]) for part in whole) > most and len(whole) > 2:
+                    whole.pop()
+                continue
             kept.append((torch.rand(len(inputs)), inputs.cpu(), targets))
             if sum(len(part[0]) for part in kept) > 2 * most:
                 kept = [lowest()]
-    _, inputs, targets = lowest()
-    return inputs, targets
+    return [(inputs, targets) for _, inputs, targets in (whole or [lowest()])]

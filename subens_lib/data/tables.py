@@ -1,13 +1,10 @@
 """A CSV file as rows of numbers and a target."""
 
-import csv
-import io
 import logging
 import os
-import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,25 +12,55 @@ import torch
 from torch import Tensor
 
 from ..support import checks
+from . import meaning
+from .cells import EMPTY, Cells, Notation, identity
+from .csv_files import TITLE, CsvFile, is_blank
+from .encoding import Encoding, numbers, where
+from .inputs import warn_of_lost_digits
+from .meaning import Meaning
 
 log = logging.getLogger("subens")
 
 MOST_NUMBERED_CLASSES = 20
-_TITLE = "If a title stands above the header, pass skiprows=1, or as many lines as it has"
+_CARRIED = ("sep", "delimiter", "encoding", "na_values", "keep_default_na", "quotechar", "comment")
+"""The options that `like` passes on. Those that pick rows or columns belong to one file."""
 
 
 @dataclass(frozen=True)
 class Table:
     x: Tensor
-    y: Tensor
+    y: Tensor | None
+    """None if the file, read `like` another, has no target."""
     columns: list[str]
     """The names of the columns of `x`."""
     classes: list[str] | None
     """The label that each value of `y` stands for. None in regression."""
+    frame: pd.DataFrame = field(repr=False, compare=False)
+    """The inputs as the file has them."""
+    _meaning: Meaning = field(repr=False, compare=False)
+    _file: CsvFile = field(repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        replace(self._meaning, classes=None).attach(self.x)
+        if self.y is not None:
+            Meaning(classes=self.classes).attach(self.y)
 
     @property
     def task(self) -> str:
         return "regression" if self.classes is None else "classification"
+
+    @property
+    def lines(self) -> np.ndarray:
+        """The line of the file on which each row starts. It reads the file again."""
+        return self._file.lines(self.frame.index)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Any) -> Self:
+        """Some rows, as a table that still knows its names."""
+        rows = np.atleast_1d(np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)])
+        return replace(self, x=self.x[rows], y=None if self.y is None else self.y[rows], frame=self.frame.iloc[rows])
 
 
 def read_csv(
@@ -41,92 +68,139 @@ def read_csv(
     target: str | None = None,
     *,
     task: str | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
+    like: Any = None,
     **options: Any,
 ) -> Table:
     """`target` is the column to predict, by default the last. `options`, such as `skiprows`, go to pandas.
 
-    Without `task`, text or up to 20 different whole numbers mean classification, and other numbers regression.
+    Without `task`, text or up to 20 different whole numbers mean classification, and other numbers regression. With
+    `like`, a table or an ensemble that was fitted on one, the file is read as that one was, and may lack the target.
     """
     if task is not None:
         checks.one_of("task", task, ("classification", "regression"))
-    checks.one_of("decimal", decimal, (".", ","))
-    cells = _cells(path, options)
-    target = cells.columns[-1] if target is None else target
-    if target not in cells:
-        raise ValueError(f"{path} has no column {target!r}, only {', '.join(map(repr, cells.columns))}. {_TITLE}")
-    labels = cells.pop(target)
-    x = np.stack([_numbers(cells[name], decimal, path) for name in cells], axis=1)
-    if (labels == "").any():
-        raise ValueError(f"{_where(labels, labels == '', path)} is empty")
-    if task is None:
-        # A column that is mostly numbers has a bad cell, which must not turn every number into a class.
-        numeric = pd.to_numeric(labels.str.replace(",", "."), errors="coerce").notna().mean() > 0.5
-        values = _numbers(labels, decimal, path) if numeric else np.zeros(1)
-        few = (values == values.round()).all() and len(set(values)) <= MOST_NUMBERED_CLASSES
-        task = "classification" if few else "regression"
-    if task == "regression":
-        return Table(torch.tensor(x).float(), torch.tensor(_numbers(labels, decimal, path)), list(cells), None)
-    order = pd.DataFrame({"number": pd.to_numeric(labels, errors="coerce"), "text": labels})
-    classes = order.sort_values(["number", "text"])["text"].unique().tolist()
-    names = pd.Series(classes)
+    if decimal is not None:
+        checks.one_of("decimal", decimal, (".", ","))
+        options["decimal"] = decimal
+    path = Path(path).expanduser()
+    return _read_first(path, target, task, options) if like is None else _read_like(path, like, target, task, options)
+
+
+def _read_first(path: Path, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
+    notation, source = Notation(options.get("decimal", "."), options.get("thousands")), str(path)
+    file = CsvFile(path, options, least_columns=2)
+    named = [name for name in file.names if name and not name.startswith("Unnamed: ")] or list(file.names)
+    target = named[-1] if target is None else target
+    if target not in file.names:
+        raise ValueError(f"{path} has no column {target!r}, only {', '.join(map(repr, named))}. {TITLE}")
+    if task is None and target in file.declared_text:
+        task = "classification"
+    seen = Cells(file.sample[file.names[target]])
+    is_measured = task == "regression" or (task is None and len(seen.texts) > 2 * MOST_NUMBERED_CLASSES)
+    frame = file.frame([] if is_measured else [target], notation)
+    is_numeric = task == "regression" or (task is None and _is_numeric(frame[target], notation))
+    frame = _with_targets(frame, target, source, is_numeric)
+    labels, classes = frame.pop(target), None
+    if task == "regression" or (is_numeric and not _are_classes(labels, notation)):
+        y = numbers(labels, notation, source)
+    else:
+        classes = _classes(labels, source, as_text=target in file.declared_text)
+        y = _labels(labels, classes, source)
+    _warn_if_unlearnable(y, classes, f"{path}: the target {target!r}")
+    encoding = Encoding.learn(frame, notation, source, file.declared_text)
+    warn_of_lost_digits(frame, source)
+    carried = {key: value for key, value in options.items() if key in _CARRIED and isinstance(value, str | bool | list)}
+    known = Meaning(encoding.names, encoding, {"target": target, "options": carried}, classes)
+    return _table(frame, y, known, file)
+
+
+def _read_like(path: Path, like: Any, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
+    known, source = meaning.of(like), str(path)
+    if known.encoding is None or known.reading is None:
+        raise TypeError("like must be a table from read_csv, or an ensemble that was fitted on one")
+    if task not in (None, "classification" if known.classes else "regression"):
+        raise ValueError(f"task={task!r} is not that of the table given as like")
+    options = {**vars(known.encoding.notation), **known.reading["options"], **options}
+    notation = Notation(options["decimal"], options["thousands"])
+    file = CsvFile(path, options, least_columns=min(2, len(known.encoding.needs)))
+    if target is not None and target not in file.names:
+        raise ValueError(f"{path} has no column {target!r}, only {', '.join(map(repr, file.names))}")
+    target = target or known.reading["target"]
+    texts = [column.name for column in known.encoding.columns if column.fill is None]
+    frame, y = file.frame([*texts, target] if known.classes else texts, notation), None
+    if target in frame and not is_blank(frame[target]).all():
+        frame = _with_targets(frame, target, source, is_numeric=not known.classes)
+        y = _labels(frame[target], known.classes, source) if known.classes else numbers(frame[target], notation, source)
+    return _table(frame.drop(columns=target, errors="ignore"), y, known, file, notation)
+
+
+def _table(
+    frame: pd.DataFrame, y: np.ndarray | None, known: Meaning, file: CsvFile, notation: Notation | None = None
+) -> Table:
+    assert known.encoding is not None
+    encoding = replace(known.encoding, notation=notation or known.encoding.notation)
+    x = torch.from_numpy(encoding.apply(frame, str(file.path), np.float32))
+    return Table(x, None if y is None else torch.tensor(y), encoding.names, known.classes, frame, known, file)
+
+
+def _with_targets(frame: pd.DataFrame, target: str, source: str, is_numeric: bool) -> pd.DataFrame:
+    empty = is_blank(frame[target], EMPTY if is_numeric else [""])
+    if empty.all():
+        raise ValueError(f"{source}: the target {target!r} is empty. Name another with target=, or pass like=")
+    if empty.any():
+        first = where(frame[target], empty, source)
+        log.warning("%s is empty. The rows without a target, %d in all, are left out.", first, empty.sum())
+    return frame[~empty] if empty.any() else frame
+
+
+def _is_numeric(labels: pd.Series, notation: Notation) -> bool:
+    return labels.dtype.kind in "iuf" or Cells(labels).are_mostly_numbers(notation, empty=[""])
+
+
+def _are_classes(labels: pd.Series, notation: Notation) -> bool:
+    """Of a numeric target. A bad cell must not turn every number into a class: regression refuses it."""
+    if labels.dtype.kind in "iuf":
+        return False  # it was read as numbers because it has many
+    cells = Cells(labels)
+    values, is_text = cells.numbers(notation)
+    if is_text.all():  # grades such as 10% and 20%
+        return not cells.texts.str.contains(r"[.,]").any() and len(values) <= min(
+            MOST_NUMBERED_CLASSES, len(labels) / 2
+        )
+    return (values == values.round()).all() and len(set(values)) <= MOST_NUMBERED_CLASSES
+
+
+def _classes(labels: pd.Series, source: str, as_text: bool) -> list[str]:
+    """Numbers by their value, and then texts. A number that is spelt in several ways keeps its shortest spelling."""
+    texts = sorted(Cells(labels).texts, key=len, reverse=True)
+    names = pd.Series(texts if as_text else list({identity(text): text for text in texts}.values()))
+    if len(names) < len(texts):
+        log.warning(
+            "%s: the labels %s count as the same numbers spelt more briefly.", source, sorted({*texts} - {*names})[:6]
+        )
     alike = names[names.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
     if len(alike):
-        log.warning("%s: the labels %s look alike, but count as different classes.", path, alike.head(6).tolist())
-    return Table(torch.tensor(x).float(), torch.tensor(pd.Index(classes).get_indexer(labels)), list(cells), classes)
+        log.warning("%s: the labels %s look alike, but count as different classes.", source, sorted(alike)[:6])
+    order = pd.DataFrame({"number": pd.to_numeric(names, errors="coerce"), "text": names})
+    return order.sort_values(["number", "text"])["text"].tolist()
 
 
-def _cells(path: str | os.PathLike[str], options: dict[str, Any]) -> pd.DataFrame:
-    """Every cell as text, so that a label such as "NA" or "007" stays what it is."""
-    settings: dict[str, Any] = {"engine": "python", "index_col": False} | options
-    try:
-        text = Path(path).expanduser().read_text(settings.pop("encoding", "utf-8-sig"))
-        if not {"sep", "delimiter"} & set(options):
-            # Left to itself, pandas may take a space or a letter of the header for the separator.
-            header = pd.read_fwf(io.StringIO(text), colspecs=[(0, None)], nrows=0, skiprows=options.get("skiprows"))
-            settings["sep"] = csv.Sniffer().sniff(header.columns[0], ",;\t|").delimiter
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            cells = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False, **settings)
-    except UnicodeError as error:
+def _labels(labels: pd.Series, classes: list[str], source: str) -> np.ndarray:
+    cells = Cells(labels)
+    y = meaning.labels_of(cells.texts, classes)[cells.codes]
+    if (y < 0).any():
+        cell = str(labels[y < 0].iloc[0])
         raise ValueError(
-            f"{path} is not UTF-8 text: save it as CSV UTF-8, or pass encoding=, such as 'cp1252'"
-        ) from error
-    except (pd.errors.ParserError, pd.errors.ParserWarning, pd.errors.EmptyDataError, csv.Error) as error:
-        raise ValueError(
-            f"{path} is empty, or its rows do not fit its first line, which must be the header ({error}). {_TITLE}"
-        ) from error
-    cells = cells.fillna("").map(str.strip).rename(columns=lambda name: str(name).strip()).reset_index(drop=True)
-    filled = cells != ""
-    unnamed = cells.columns.str.fullmatch(r"Unnamed: \d+|")
-    cells = cells.loc[filled.any(axis=1), filled.any().to_numpy() | ~unnamed]
-    if cells.empty or cells.shape[1] < 2:
-        raise ValueError(f"{path} needs a header and rows, with an input column and a target column. {_TITLE}")
-    if (unnamed & filled.any().to_numpy()).any():
-        raise ValueError(f"a column of {path} has no name. {_TITLE}. If the first numbers the rows, pass index_col=0")
-    if cells.columns.has_duplicates:
-        raise ValueError(f"{path} has two columns named {cells.columns[cells.columns.duplicated()][0]!r}")
-    if not {"names", "header"} & set(options) and cells.columns[:-1].str.fullmatch(r"[-+.,\de]*\d").all():
-        raise ValueError(
-            f"{path} has no header. Add one or pass names=[...]; if those numbers are names, pass header=0"
+            f"{where(labels, y < 0, source)} holds {cell!r}, which is not among the classes {classes[:10]}"
         )
-    return cells
+    return y
 
 
-def _numbers(column: pd.Series, decimal: str, path: object) -> np.ndarray:
-    text = column.str.translate(str.maketrans(",.", ".,")) if decimal == "," else column
-    values = pd.to_numeric(text, errors="coerce").to_numpy(float)
-    bad = ~(np.abs(values) <= np.finfo(np.float32).max)
-    if not bad.any():
-        return values
-    cell = column[bad].iloc[0]
-    if not cell:
-        raise ValueError(f"{_where(column, bad, path)} is empty")
-    if "," in text[bad].iloc[0] and any(map(str.isdigit, cell)):
-        hint = f"For decimal {'points' if decimal == ',' else 'commas'}, pass decimal={'.,'[decimal == '.']!r}"
-    else:
-        hint = f"If it is the column to predict, pass target=; to leave it out, usecols=[the others]. {_TITLE}"
-    raise ValueError(f"{_where(column, bad, path)} holds {cell[:40]!r}, which is not a finite number. {hint}")
-
-
-def _where(column: pd.Series, bad: Any, path: object) -> str:
-    return f"{path}: row {column.index[bad][0] + 1} below the header, column {column.name!r},"
+def _warn_if_unlearnable(y: np.ndarray, classes: list[str] | None, target: str) -> None:
+    if y.min() == y.max():
+        log.warning("%s has one value, so nothing can be learnt. Name another with target=, or pass like=.", target)
+    elif classes and len(classes) > max(MOST_NUMBERED_CLASSES, len(y) / 4):
+        log.warning(
+            "%s has %d classes in %d rows, too many to learn. Name another with target=, or pass task='regression'.",
+            *(target, len(classes), len(y)),
+        )

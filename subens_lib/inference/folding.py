@@ -8,6 +8,7 @@ from torch import Tensor, fx, nn
 from torch.nn.utils import fusion
 
 from ..cutting.tracing import trace
+from ..support.runtime import copied
 
 ADDITIONS = (operator.add, torch.add)
 
@@ -17,7 +18,7 @@ def fold(module: nn.Module) -> fx.GraphModule:
 
     Raises ValueError if `module` cannot be traced.
     """
-    root = nn.Sequential(copy.deepcopy(module)).eval().requires_grad_(False)
+    root = nn.Sequential(copied(module)).eval().requires_grad_(False)
     folded = fx.GraphModule(root, trace(root))
     # Each call gets a layer of its own, so that changing one call leaves the others alone.
     for number, node in enumerate(folded.graph.find_nodes(op="call_module", sort=True)):

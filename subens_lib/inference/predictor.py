@@ -1,7 +1,7 @@
 """The members' outputs, quickly: folded channels-last copies, and for small batches all heads as one network."""
 
-import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 
@@ -9,18 +9,28 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.passes.shape_prop import ShapeProp
 
-from ..cutting import stacks
-from ..support.runtime import evaluating, in_layout, prefer_channels_last, set_layout
+from ..cutting import replaying, stacks
+from ..cutting.adapting import NETWORK_ERRORS
+from ..cutting.dissecting import Anatomy
+from ..support.proofs import agree
+from ..support.runtime import AnyModule, copied, evaluating, in_layout, prefer_channels_last, set_layout
 from .folding import ADDITIONS, fold, layer_of
 
 CHUNK_VALUES = 200_000
 """Input values per pass on a CPU. A pass this small stays in the cache. A GPU takes eight times as many."""
+CHUNK_TEXTS = 32
+"""The same in rows, for a mapping. A token is one value, and says nothing of the memory that it takes."""
 STACKED_UP_TO = 8
 """The largest batch at which grouped convolutions beat a loop over the heads."""
+GoesOn = Callable[[Tensor], Tensor]
 
 
 class Predictor:
-    """Runs copies of `trunk` and `heads` that are good while `is_current`. `plain` serves where they would differ."""
+    """Runs copies of `trunk` and `heads` that are good while `is_current`. `plain` serves where they would differ.
+
+    Each copy is compared with its original on `rows`, which are real inputs. That is done on the CPU, because the
+    rounding of a GPU's TF32 would fail the comparison.
+    """
 
     def __init__(
         self,
@@ -28,60 +38,107 @@ class Predictor:
         trunk: nn.Module,
         heads: Sequence[nn.Module],
         plain: Callable[[Tensor], Tensor],
-        example: Tensor,
+        rows: Tensor,
+        anatomy: Anatomy,
     ) -> None:
-        self.owner, self.plain, self.example = owner, plain, example
-        self.chunk = min(1024, max(8, CHUNK_VALUES // example[0].numel()) * (1 if example.is_cpu else 8))
+        self.owner, self.plain, self.device = owner, plain, rows.device
         self._watch = _Watch(owner)
+        self.takes_one_row, self.mixes_rows = anatomy.takes_one_row, anatomy.mixes_rows
+        size = min(1024, max(8, CHUNK_VALUES // rows[0].numel())) if isinstance(rows, Tensor) else CHUNK_TEXTS
+        self.chunk = None if self.mixes_rows else min(1024, size * (1 if self.device.type == "cpu" else 8))
         hooked = any(part._forward_hooks or part._forward_pre_hooks for part in owner.modules())
         self.heads: list[nn.Module] = []
-        if not hooked:
-            self.trunk, self.layout = _prepare(trunk, example)
-            with torch.no_grad():
-                self.features = self.trunk(in_layout(example.clone(), self.layout))
-            self.heads, layouts = map(list, zip(*(_prepare(head, self.features) for head in heads), strict=True))
-            self.head_layout = layouts[0]
-            self.convolves = any(p.ndim > 2 for p in heads[0].parameters())
+        if not hooked and not isinstance(trunk, replaying.Trunk):
+            with suppress(*NETWORK_ERRORS):
+                self._prepare(trunk, heads, rows.cpu())
 
     def is_current(self) -> bool:
         return self._watch.unchanged()
 
-    def __call__(self, x: Tensor, goes_on: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    def __call__(self, x: Tensor, goes_on: GoesOn | None = None) -> Tensor:
         """(M, N, outputs). The other heads may skip an input that `goes_on` rejects by member 1's outputs."""
-        if not self.heads:
-            with evaluating(self.owner):
-                return self.plain(x.clone())
+        if len(x) == 1 and not self.takes_one_row:
+            return self(x[[0, 0]], goes_on)[:, :1]
+        if self.heads:
+            with suppress(RuntimeError):  # as for an input of a new size, which the plain route judges
+                return self._fast(x, None if self.mixes_rows else goes_on)
+        return self._plain(x)
+
+    def for_export(self) -> nn.Module | None:
+        """The trunk and all the heads as one network, if the heads are dense ones that can be stacked."""
+        if not self.heads or self.convolves or self.stacked is None:
+            return None
+        return _Joined(set_layout(self.trunk, torch.contiguous_format), self.stacked, len(self.heads))
+
+    def _plain(self, x: Tensor) -> Tensor:
+        with evaluating(self.owner):
+            return self.plain(x)
+
+    def _prepare(self, trunk: nn.Module, heads: Sequence[nn.Module], rows: Tensor) -> None:
+        self.trunk, self.layout = _proved_copy(trunk, rows, self.device)
+        self.features = copied(trunk).cpu().eval()(rows.clone())
+        copies, layouts = zip(*(_proved_copy(head, self.features, self.device) for head in heads), strict=True)
+        self.convolves = any(p.ndim > 2 for p in heads[0].parameters())
+        if len(set(layouts)) == 1:
+            self.heads, self.head_layout = list(copies), layouts[0]
+
+    def _fast(self, x: Tensor, goes_on: GoesOn | None) -> Tensor:
         features = in_layout(self.trunk(in_layout(x.clone(), self.layout)), self.head_layout)
         if goes_on is None:
             return self._run_heads(features, 0)
         outputs = self.heads[0](features.clone()).repeat(len(self.heads), 1, 1)
-        if (rows := goes_on(outputs[0])).any():
+        rows = goes_on(outputs[0]).nonzero()[:, 0]
+        if len(rows) == 1 and not self.takes_one_row:
+            rows = rows.repeat(2)
+        if len(rows):
             outputs[1:, rows] = self._run_heads(in_layout(features[rows], self.head_layout), 1)
         return outputs
 
     def _run_heads(self, features: Tensor, start: int) -> Tensor:
         if (len(features) <= STACKED_UP_TO or not self.convolves) and self.stacked is not None:
-            return self.stacked(features).unflatten(1, (len(self.heads), -1)).transpose(0, 1)[start:]
+            return _by_member(self.stacked(features), len(self.heads))[start:]
         return torch.stack([head(features.clone()) for head in self.heads[start:]])
 
     @cached_property
     def stacked(self) -> nn.Module | None:
-        folded = [head for head in self.heads if isinstance(head, fx.GraphModule)]
-        joined = _stack(folded, self.features) if len(folded) == len(self.heads) > 1 else None
-        return joined and set_layout(joined, self.head_layout)
+        folded = [_on_cpu(head) for head in self.heads if isinstance(head, fx.GraphModule)]
+        features = in_layout(self.features, self.head_layout)
+        with suppress(*NETWORK_ERRORS):
+            if len(folded) == len(self.heads) > 1 and (joined := _stack(folded, features)):
+                found = _by_member(set_layout(joined, self.head_layout)(features.clone()), len(folded))
+                if all(agree(own, head(features.clone())) for own, head in zip(found, folded, strict=True)):
+                    return joined.to(self.device)
+        return None
 
 
-def _prepare(module: nn.Module, example: Tensor) -> tuple[nn.Module, torch.memory_format]:
-    """A folded copy of `module`, if it can be traced and then gives the same outputs, and else a plain copy."""
-    best = copy.deepcopy(module).eval().requires_grad_(False)
-    try:
-        folded = fold(module)
-        expected = best(example.clone())
-        if (folded(example.clone()) - expected).abs().max() <= 1e-4 * expected.abs().max():
-            best = folded
-    except (ValueError, RuntimeError, TypeError):
-        pass
-    return best, prefer_channels_last(best, example)
+class _Joined(nn.Module):
+    def __init__(self, trunk: nn.Module, stacked: nn.Module, members: int) -> None:
+        super().__init__()
+        self.trunk, self.stacked, self.members = trunk, stacked, members
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _by_member(self.stacked(self.trunk(x.clone())), self.members)
+
+
+def _by_member(side_by_side: Tensor, members: int) -> Tensor:
+    return side_by_side.unflatten(1, (members, -1)).transpose(0, 1)
+
+
+def _on_cpu(module: AnyModule) -> AnyModule:
+    return module if all(weight.is_cpu for weight in module.parameters()) else copied(module).cpu()
+
+
+def _proved_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple[nn.Module, torch.memory_format]:
+    """A folded copy of `module` in the fastest layout, if that gives the same outputs, and else a plain copy."""
+    plain = copied(module).cpu().eval().requires_grad_(False)
+    expected = plain(rows.clone())
+    for make in (fold, copied):
+        with suppress(*NETWORK_ERRORS):
+            fast = make(plain)
+            layout = prefer_channels_last(fast, rows.clone(), device)
+            if agree(fast(in_layout(rows.clone(), layout)), expected):
+                return fast.to(device), layout
+    return plain.to(device), torch.contiguous_format
 
 
 def _stack(heads: Sequence[fx.GraphModule], features: Tensor) -> fx.GraphModule | None:

@@ -3,8 +3,8 @@
 import logging
 import shutil
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +17,7 @@ from ..study.outputs import Outputs
 from ..study.plan import Member, Plan
 from ..study.stock import Stock, published_for
 from ..study.store import Store
+from ..support import files
 from . import tables
 from .experiment import Experiment
 
@@ -27,11 +28,15 @@ log = logging.getLogger("subens")
 class Run:
     """Making one reads the data, and checks all that can be checked before training.
 
-    With `publish_in`, a study's folder, the experiment's members join those that are published there.
+    With `publish_in`, a study's folder, the experiment's members join those that are published there. `device` is
+    this process's own, where others do the training.
     """
 
-    def __init__(self, experiment: Experiment, store: Store, publish_in: Path | None = None) -> None:
-        self.experiment, self.store = experiment, store
+    def __init__(
+        self, experiment: Experiment, store: Store, publish_in: Path | None = None, device: str | None = None
+    ) -> None:
+        self.experiment, self.store, self._root, self._device = experiment, store, publish_in, device
+        self._replacing: Stock | None = None
         for config in experiment.configs:
             networks.check(config)
         self._target = None
@@ -49,22 +54,31 @@ class Run:
     def finish(self, out: Path, work: Worker = jobs.work) -> Path:
         """Train what is missing, and write the results to `out`/PROFILE/NAME."""
         began, folder = time.perf_counter(), out / self.experiment.profile / self.experiment.name
+        files.check_writable(folder)
         folder.mkdir(parents=True, exist_ok=True)
         parts = self._kept | {plan.config.name: self._part(plan, folder, work) for plan in self.plans}
         in_order = {config.name: parts[config.name] for config in self.experiment.configs}
         tables.write(self.experiment, in_order, folder, self.plans[0].device, time.perf_counter() - began)
         return folder
 
+    def publish(self, folder: Path) -> Path:
+        """Publish the results in `folder`. Members that the new ones cannot join give way only once all is written."""
+        assert self._root is not None
+        if self._replacing is None or self._target is None:
+            return results.publish(folder, self._root)
+        with _replacing(self._replacing, self._target, folder):
+            return results.publish(folder, self._root)
+
     def _plan(self, config: Config) -> Plan:
         """An experiment's members are scored on its OOD set too, where that takes no download and no training."""
-        plan = Plan(config, self.experiment.notebook.needs_ood)
+        plan = Plan(config, self.experiment.notebook.needs_ood, self._device)
         if plan.with_ood or self.experiment.is_analysis or not (config.ood or config.held_out_classes):
             return plan
         if self._target and (published := published_for(plan, self._target)):
-            return Plan(config, True) if "ood" in published.description["sets"] else plan
+            return Plan(config, True, self._device) if "ood" in published.description["sets"] else plan
         if config.ood is None or datasets.is_here(config.ood, config.files.get(config.ood)):
             with suppress(ValueError):
-                fuller = Plan(config, True)
+                fuller = Plan(config, True, self._device)
                 if self._stock(fuller).to_train() <= self._stock(plan).to_train():
                     return fuller
         return plan
@@ -103,21 +117,33 @@ class Run:
         if self._target is None:
             collecting.collect(stock, members)
             return
+        is_in_place = members.resolve() == self._target.resolve()
         if adds_to:
             collecting.publish(stock, adds_to, plan.members)
-        else:
-            _replace(stock, self._target, members.parent)
-        if members.resolve() != self._target.resolve():
-            shutil.rmtree(members, ignore_errors=True)
-            shutil.copytree(self._target, members, ignore=shutil.ignore_patterns(member_files.ALL_WEIGHTS))
+        elif is_in_place:
+            with _replacing(stock, self._target, members.parent):
+                return
+        if is_in_place:
+            return
+        shutil.rmtree(members, ignore_errors=True)
+        if adds_to:
+            shutil.copytree(adds_to, members, ignore=shutil.ignore_patterns(member_files.ALL_WEIGHTS))
+            return
+        self._replacing = stock
+        collecting.publish(stock, members, plan.members)
+        for weights in members.glob(member_files.ALL_WEIGHTS):
+            weights.unlink()
 
 
-def _replace(stock: Stock, published: Path, run: Path) -> None:
-    """Publish in place of members that the new ones cannot join. Those are kept in the run's folder."""
+@contextmanager
+def _replacing(stock: Stock, published: Path, run: Path) -> Iterator[None]:
+    """If the block succeeds, the stock's members take the place of those published, which go to the run's folder."""
     aside = run / f"replaced-{datetime.now(UTC):%Y-%m-%d-%H%M%S-%f}"
     with TemporaryDirectory(dir=published.parent) as staging:
         collecting.publish(stock, Path(staging, "new"), stock.plan.members)
-        shutil.move(published, aside)
+        shutil.copytree(published, aside)
+        yield
+        published.rename(Path(staging, "old"))
         Path(staging, "new").rename(published)
     log.warning("The published members had other data, code or settings. They are now in %s.", aside)
 

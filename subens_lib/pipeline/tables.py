@@ -80,12 +80,8 @@ def write(
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "seconds": round(seconds, 1),
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, frames in joined.items():
-        text = pd.concat(frames).to_csv(index=False, float_format="%.6g", lineterminator="\n")
-        files.write_atomically(folder / f"{name}.csv", text.encode())
-    files.write_atomically(folder / results.PROVENANCE, (json.dumps(record, indent=1) + "\n").encode())
-    results.remove_figures(folder)
+    contents = {f"{name}.csv": results.as_csv(pd.concat(frames)) for name, frames in joined.items()}
+    results.replace(folder, contents | {results.PROVENANCE: (json.dumps(record, indent=1) + "\n").encode()})
 
 
 def _describe(outputs: Outputs, uses_ood: bool) -> dict[str, Any]:

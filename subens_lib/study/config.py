@@ -107,6 +107,13 @@ class Config:
     device: str | None = _key(
         TRAINING, TEXT, None, "Such as `cuda:1`. By default CUDA, MPS or the CPU: the first there"
     )
+    feature_gib: float = _key(
+        TRAINING,
+        kinds.NOT_NEGATIVE,
+        3,
+        "The most of the device's memory that the trunk's features may take, for training and scoring together. "
+        "Beyond it they are computed again when needed",
+    )
     cuda_graphs: bool = _key(
         TRAINING, FLAG, False, "Train up to 15 members at once ([reproducing](reproducing.md#on-a-gpu))"
     )

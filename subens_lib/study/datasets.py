@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data.inputs import as_targets, as_tensor, check_finite
+from ..data.inputs import as_targets, as_tensor, check_finite, white_level
 from . import folders, references
 from .catalogue import KNOWN
 
@@ -147,7 +147,5 @@ def _images(values: Any, name: str) -> Tensor:
         x = x.permute(0, 3, 1, 2)
     if x.dtype != torch.uint8:
         x = x.float()
-        if x.min() < 0 or x.max() > 255:
-            raise ValueError(f"the pixels of {name} must run from 0 to 1 or to 255, not {x.min():g} to {x.max():g}")
-        x = x.round().to(torch.uint8) if x.max() > 1 else x
+        x = x.clamp(0, 1) if white_level(x, name) == 1 else x.clamp(0, 255).round().to(torch.uint8)
     return x.contiguous()

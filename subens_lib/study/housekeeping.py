@@ -33,7 +33,7 @@ def remove(store: Store, keys: Collection[str]) -> int:
     for key, paths in store.files_by_key().items():
         if key in keys:
             store.create()
-            with suppress(Timeout), store.lock(key).acquire(blocking=False):
+            with suppress(Timeout), store.hold(key, wait=False):
                 for path in paths:
                     path.unlink()
                 removed += 1

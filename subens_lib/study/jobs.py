@@ -46,8 +46,18 @@ def trainer_for(plan: Plan, member: Member, trunk: nn.Module | None = None, rows
     """For members like `member`. Unless they are given, the trunk is untrained and the rows are the training set."""
     if trunk is None:
         trunk = member.parts.trunk if member.base else nn.Sequential()
-    train, graphs = rows or plan.data.train, plan.config.cuda_graphs
-    return Trainer(trunk, member.untrained(), train.x, train.y, plan.recipe, plan.device, member.method, graphs)
+    train, graphs, limit = rows or plan.data.train, plan.config.cuda_graphs, plan.config.feature_gib * 2**30
+    return Trainer(
+        trunk,
+        member.untrained(),
+        train.x,
+        train.y,
+        plan.recipe,
+        plan.device,
+        member.method,
+        graphs,
+        feature_bytes=limit,
+    )
 
 
 def work(stock: Stock, members: Sequence[Member], publish: Path | None = None) -> None:
@@ -71,7 +81,7 @@ def work(stock: Stock, members: Sequence[Member], publish: Path | None = None) -
 
 def _acquire(store: Store, member: Member, held: ExitStack, wait: bool) -> bool:
     try:
-        held.enter_context(store.lock(member.key).acquire(blocking=wait))
+        held.enter_context(store.hold(member.key, wait))
     except Timeout:
         return False
     return True
@@ -151,9 +161,13 @@ class _Workbench:
     def _inputs(self, name: str) -> Tensor:
         """What the members read, for one set."""
         x = self.plan.data.sets[name].x
-        if self.like.base and name not in self.features:
-            self.features[name] = Frozen(self.trunk, x[:2], self.plan.device).over(x)
-        return self.features.get(name, x)
+        if self.like.base is None or name in self.features:
+            return self.features.get(name, x)
+        trunk = Frozen(self.trunk, x[:2], self.plan.device)
+        size = len(x) * trunk(x[:2].clone())[0].nbytes
+        if size + sum(kept.nbytes for kept in self.features.values()) > self.trainer.spare_bytes:
+            return trunk.over(x, keep_on=x.device)
+        return self.features.setdefault(name, trunk.over(x))
 
     def _diverged(self, member: Member) -> FloatingPointError:
         return FloatingPointError(f"{member.name} gives NaN or infinity, with {self.plan.recipe}. Try a lower lr")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..cutting import cuts, flops
+from ..cutting import adapting, cuts, flops, points
 from ..data.inputs import as_example
 from ..support.runtime import as_input, seeded
 from . import params, references
@@ -38,7 +38,7 @@ class Network:
         self.example = as_example(x, self.net)
         self._check(outputs)
         self.identity = [self.name, {name: list(p.shape) for name, p in self.net.named_parameters()}, *code]
-        self.points = cuts.cut_points(self.net, self.example)
+        self.points = points.cut_points(self.net, self.example)
         self._labels = dict(zip(self.points["cut"], self.points["method"], strict=True))
 
     def _check(self, outputs: int) -> None:
@@ -47,6 +47,8 @@ class Network:
             cause = None if found.shape[1:] == (outputs,) else f"it gives {list(found.shape[1:])}"
         except (RuntimeError, ValueError) as error:
             cause = str(error)
+        if not cause and (ending := adapting.adapt(self.net, self.example).ending) in ("softmax", "sigmoid"):
+            raise ValueError(f"network {self.name} ends in {ending}, but must give logits: remove that last function")
         if cause:
             raise ValueError(
                 f"network {self.name} cannot take examples of shape {list(self.example.shape[1:])} to {outputs} "
@@ -56,7 +58,7 @@ class Network:
     def parts(self, cut: str) -> cuts.Parts:
         """`cut` is written as in a parameter file."""
         if cut not in self._parts:
-            name = cuts.resolve(self.net, cut)
+            name = cuts.resolve(self.net, cut, self.example)
             name = "DE" if self._labels.get(name) == "DE" else name
             if name not in self._parts:
                 self._parts[name] = self._cut(name)

@@ -65,7 +65,7 @@ def read(path: Path) -> Settings:
 
 
 def files_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml") and path.is_file())
 
 
 def read_overrides(pairs: list[str]) -> Settings:

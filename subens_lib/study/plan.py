@@ -8,7 +8,8 @@ from typing import Any
 from torch import nn
 
 from ..cutting.cuts import Parts
-from ..support.runtime import derive_seed, pick_device
+from ..support.devices import device_for, pick_device
+from ..support.runtime import derive_seed
 from ..training import methods
 from ..training.methods import PLAIN, Method
 from ..training.recipe import Recipe
@@ -46,12 +47,14 @@ class Member:
 
 
 class Plan:
-    def __init__(self, config: Config, with_ood: bool = False) -> None:
+    def __init__(self, config: Config, with_ood: bool = False, device: str | None = None) -> None:
+        """`device` is this process's own, where others do the training."""
         self.config, self.with_ood, self.recipe = config, with_ood, config.training
         with params.blaming(config.source):
-            self.device = pick_device(config.device)
+            wanted = pick_device(device or config.device)
             self.data = data.prepare(config, with_ood)
             self.network = Network(config, self.data.train.x, self.data.classes or 2)
+            self.device = device_for(self.network.net, self.network.example, wanted)
             self._check()
             self.ensembles: dict[Ensemble, list[Member]] = {}
             """The members of each, for all the seeds."""

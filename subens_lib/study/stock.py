@@ -90,6 +90,9 @@ class Stock:
     def model(self, member: Member) -> nn.Module:
         model = member.untrained()
         model.load_state_dict(self.weights(member))
+        about, path = self._weights(member)
+        if about and about["digest"] != files.digest(model.state_dict()):  # the first release wrote no checksum
+            raise files.DamagedFileError(f"{path} is damaged: delete it, and it is trained again")
         return model
 
     def outputs(self, member: Member) -> dict[str, Tensor]:

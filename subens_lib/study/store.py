@@ -2,13 +2,16 @@
 
 import json
 import logging
+import sys
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from torch import Tensor, nn
 
 from ..support import files
@@ -40,9 +43,19 @@ class Store:
     def path(self, kind: str, key: str, fingerprint: str = "") -> Path:
         return self.root / kind / f"{key}{fingerprint and '-'}{fingerprint}.safetensors"
 
-    def lock(self, key: str) -> FileLock:
-        """Held while a member is worked on. The system frees it when its process dies."""
-        return FileLock(self.root / "locks" / f"{key}.lock")
+    def hold(self, key: str, wait: bool) -> AbstractContextManager[object]:
+        """The lock of a member that is worked on, or `Timeout`. The system frees it when its process dies."""
+        lock = FileLock(self.root / "locks" / f"{key}.lock")
+        if wait and not _has_flock(self.root / "locks"):
+            # filelock then marks the lock with a file, which nothing removes if its process dies on another machine.
+            try:
+                return lock.acquire(blocking=False)
+            except Timeout as error:
+                raise OSError(
+                    f"{lock.lock_file} is in the way, and this file system has no flock to tell whether its process "
+                    "lives. If none does, delete it. To run several at once, point SUBENS_STORE at one with flock"
+                ) from error
+        return lock.acquire(blocking=wait)
 
     def about(self, path: Path) -> About | None:
         """What a file says of itself, or None if it is absent or damaged."""
@@ -69,6 +82,19 @@ class Store:
             for path in sorted((self.root / kind).glob("[0-9a-f]" * 32 + "*.safetensors")):
                 found.setdefault(path.name[:32], []).append(path)
         return found
+
+
+def _has_flock(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
 
 
 class Checkpoint:

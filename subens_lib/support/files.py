@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Mapping
 from functools import lru_cache
@@ -22,22 +23,40 @@ class DamagedFileError(ValueError):
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """All or none. Each is first written under another name, so a full disk stops it before any file is replaced."""
+    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, partial in partials.items():
+            with partial.open("wb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, f"could not write {path}: {error.strerror}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    """That `folder` can be written to, or made. It makes nothing."""
+    nearest = next(above for above in (folder, *folder.absolute().parents) if os.path.lexists(above))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write to {folder}: {error.strerror}") from error
 
 
 def save(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) -> None:
     plain = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     about = {**about, "format": FORMAT, "checksum": digest(dict(sorted(plain.items())))}
+    about["header_checksum"] = _digest_of_header(about)
     write_atomically(path, safetensors.torch.save(plain, {"subens": json.dumps(about, sort_keys=True)}))
 
 
@@ -61,10 +80,20 @@ def load(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     except (SafetensorError, KeyError, ValueError) as error:
         raise DamagedFileError(f"{path} is cut short or was not written by subens ({error})") from error
     check_format(version, path)
-    # The first release wrote no checksum.
-    if "checksum" in about and about.pop("checksum") != digest(tensors):
-        raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum")
+    header = about.pop("header_checksum", None)
+    if header not in (None, _digest_of_header(about)):
+        raise DamagedFileError(f"{path} is damaged: its header does not match its checksum")
+    if "checksum" in about:
+        if about.pop("checksum") != digest(tensors):
+            raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum")
+    elif "outputs" in tensors and not tensors["outputs"][-1, -1].any():
+        # The first release wrote no checksum. What a crash leaves at the end of a file is zeros.
+        raise DamagedFileError(f"{path} is damaged: it ends in zeros")
     return tensors, about
+
+
+def _digest_of_header(about: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(json.loads(json.dumps(about)), sort_keys=True).encode()).hexdigest()[:16]
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:

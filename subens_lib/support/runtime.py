@@ -1,26 +1,44 @@
-"""Where and how a network runs: the device, the memory layout, the mode and the random state."""
+"""How a network runs: its copies, the memory layout, the mode and the random state."""
 
 import copy
 import hashlib
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 CHUNK = 256
 """Examples per pass where nothing is learnt."""
+TORCH_STATE = threading.RLock()
+"""Held while something that all threads share is changed: torch's flags, its seed, or what `torch.fx` patches."""
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
-def pick_device(device: str | torch.device | None = None) -> torch.device:
-    """The device named, or else CUDA, MPS or the CPU: the first that is there."""
-    gpus = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
-    if device is None:
-        return torch.device(next((kind for kind, count in gpus.items() if count), "cpu"))
-    names = ["cpu", *(name for kind, count in gpus.items() for i in range(count) for name in (kind, f"{kind}:{i}"))]
-    if str(device) not in names:
-        raise ValueError(f"device must be one of {', '.join(dict.fromkeys(names))} on this machine, not {device!r}")
-    return torch.device(device)
+class _Detaching(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+def copied(module: AnyModule) -> AnyModule:
+    """A deep copy, also of a module that keeps computed tensors, as `spectral_norm` and pruning do."""
+    try:
+        with _Detaching():
+            return copy.deepcopy(module)
+    except TypeError as error:
+        raise TypeError(f"the network cannot be copied ({error}): keep that object outside it") from error
+
+
+def chunks(rows: int, size: int) -> list[slice]:
+    """A last row joins the chunk before it, since a network that calls `squeeze()` cannot take one alone."""
+    starts = range(0, max(rows - 1, min(rows, 1)), size)
+    return [slice(start, end) for start, end in pairwise([*starts, rows])]
 
 
 def derive_seed(*parts: object) -> int:
@@ -52,15 +70,15 @@ def evaluating(module: nn.Module) -> Iterator[None]:
             part.training = mode
 
 
-def prefer_channels_last(module: nn.Module, example: Tensor) -> torch.memory_format:
+def prefer_channels_last(module: nn.Module, example: Tensor, device: torch.device | None = None) -> torch.memory_format:
     """Move `module` to the layout in which convolutions are fastest, unless its code (`view`, say) forbids it."""
-    if example.ndim == 4:
-        try:
-            with evaluating(module):
-                set_layout(module, torch.channels_last)(in_layout(example, torch.channels_last))
-            return torch.channels_last
-        except RuntimeError:
-            set_layout(module, torch.contiguous_format)
+    # Before torch 2.14, batch norm's backward pass is wrong in that layout on MPS (pytorch#175189, #181411).
+    if example.ndim == 4 and (device or example.device).type != "mps":
+        with suppress(RuntimeError), evaluating(module):
+            output = set_layout(module, torch.channels_last)(in_layout(example[:2].clone(), torch.channels_last))
+            if isinstance(output, Tensor):  # anything else could not be put back into the layout that a head needs
+                return torch.channels_last
+        set_layout(module, torch.contiguous_format)
     return torch.contiguous_format
 
 
@@ -73,6 +91,8 @@ def set_layout(module: nn.Module, layout: torch.memory_format) -> nn.Module:
 
 
 def in_layout(x: Tensor, layout: torch.memory_format) -> Tensor:
+    if not isinstance(x, Tensor):
+        return x
     return x.contiguous(memory_format=layout if x.ndim == 4 else torch.contiguous_format)
 
 
@@ -86,19 +106,21 @@ class Frozen:
 
     def __init__(self, module: nn.Module, example: Tensor, device: torch.device) -> None:
         self.device = device
-        self.module = copy.deepcopy(module).to(device).eval().requires_grad_(False)
+        self.module = copied(module).to(device).eval().requires_grad_(False)
         self.layout = prefer_channels_last(self.module, as_input(example.to(device, copy=True)))
 
     @torch.no_grad()
     def __call__(self, x: Tensor) -> Tensor:
         return self.module(in_layout(as_input(x.to(self.device)), self.layout))
 
-    def over(self, x: Tensor) -> Tensor:
+    def over(self, x: Tensor, keep_on: torch.device | None = None) -> Tensor:
         """The outputs for any number of examples, a chunk at a time."""
-        first = self(x[:CHUNK].clone())
+        start, *others = chunks(len(x), CHUNK)
+        first = self(x[start].clone())
         layout = self.layout if first.ndim == 4 else torch.contiguous_format
-        out = torch.empty(len(x), *first.shape[1:], dtype=first.dtype, device=first.device, memory_format=layout)
-        out[:CHUNK] = first
-        for start in range(CHUNK, len(x), CHUNK):
-            out[start : start + CHUNK] = self(x[start : start + CHUNK].clone())
+        device = keep_on or first.device
+        out = torch.empty(len(x), *first.shape[1:], dtype=first.dtype, device=device, memory_format=layout)
+        out[start] = first
+        for rows in others:
+            out[rows] = self(x[rows].clone())
         return out

@@ -35,9 +35,9 @@ def make_random(head: nn.Module, method: str, p: float, *, takes_pixels: bool = 
     return head
 
 
-def sample(net: nn.Module, x: Tensor, samples: int, seed: int = 0) -> Tensor:
+def sample(net: nn.Module, x: Tensor, samples: int, seed: int = 0, device: torch.device | None = None) -> Tensor:
     """(samples, N, outputs) from a copy of `net` with its random layers on and its batch norm fixed."""
-    frozen = Frozen(net, x[:2], x.device)
+    frozen = Frozen(net, x[:2], device or x.device)
     random = [layer for layer in frozen.module.modules() if isinstance(layer, _Random | _DropoutNd) and layer.p > 0]
     if not random:
         raise ValueError("this network has no dropout or DropConnect layer, so all of its samples would be equal")
@@ -45,6 +45,6 @@ def sample(net: nn.Module, x: Tensor, samples: int, seed: int = 0) -> Tensor:
         layer.training = True
     passes = []
     for number in range(checks.whole("samples", samples, 1, checks.MAX_MEMBERS)):
-        with seeded(derive_seed(seed, "sample", number), x.device):
+        with seeded(derive_seed(seed, "sample", number), frozen.device):
             passes.append(frozen.over(x))
     return torch.stack(passes)

@@ -1,62 +1,151 @@
 """A user's training set, checked, and handed to the trainer."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from ..data import streams
-from ..support.runtime import seeded
+from ..data import inputs, streams
+from ..support import checks
+from ..support.runtime import Frozen, chunks, copied, seeded
 from .batches import StreamBatches
 from .loop import LOSSES
 from .methods import PLAIN, Method
 from .recipe import Recipe
 from .trainer import Trainee, Trainer
+from .watching import History, Loss
+
+log = logging.getLogger("subens")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Arrays `x` and `y`, or with `y` None, a stream."""
+
+    x: Any
+    y: Any
+    check: streams.Check
 
 
 class Fitting:
     """A checked training set. Regression targets are learnt standardised."""
 
     def __init__(
-        self, x: Any, y: Any, check: streams.Check, regression: bool, recipe: Recipe, device: torch.device
+        self,
+        data: Source,
+        regression: bool,
+        recipe: Recipe,
+        device: torch.device,
+        validation: Source | None = None,
+        patience: int | None = None,
+        loss: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
-        self._check, self.regression, self.recipe, self.device = check, regression, recipe, device
-        self.loss = LOSSES["regression" if regression else "classification"]
+        if patience is not None and validation is None:
+            raise ValueError("patience needs validation=(x, y): rows that are not trained on")
+        if loss is not None and not callable(loss):
+            raise TypeError(f"loss must be a function of (outputs, targets), not {loss!r}")
+        self.regression, self.recipe, self.device = regression, recipe, device
+        self.patience = None if patience is None else checks.whole("patience", patience, 1)
+        self.usual_loss = LOSSES["regression" if regression else "classification"]
+        self.loss = self.usual_loss if loss is None else _own(loss, device)
+        self.history: History = []
         self.stream: StreamBatches | None = None
         with seeded(0):  # a loader draws from the caller's random state
-            if y is None:
-                in_order = streams.as_loader(x, recipe.batch_size, shuffle=False)
-                sizes, y = streams.survey(in_order, self._check)
+            if data.y is None:
+                in_order = streams.as_loader(data.x, recipe.batch_size, shuffle=False)
+                sizes, y = streams.survey(in_order, data.check)
             else:
-                x, y = self._check(x, y, 0)
-                in_order, sizes = [], []
+                sizes, (x, y) = [], data.check(data.x, data.y, 0)
             if len(y) < 2:
                 raise ValueError(f"the training set {'has one example' if len(y) else 'is empty'}: it needs at least 2")
+            self.units = (float(y.mean()), float(y.std()) or 1.0) if regression else (0.0, 1.0)
             if sizes:
-                shuffled = streams.as_loader(x, recipe.batch_size, shuffle=True)
-                self.stream = StreamBatches(shuffled, self._prepare, sizes, recipe, device)
-                x = next(streams.pairs(in_order, self._check))[0]
+                shuffled = streams.as_loader(data.x, recipe.batch_size, shuffle=True)
+                self.stream = StreamBatches(shuffled, partial(self._prepare, data.check), sizes, recipe, device)
+                x, y = next(streams.pairs(in_order, data.check))
+            self.held_out = self._held_out(validation) if validation else None
         if recipe.augments and x.ndim != 4:
             raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
-        self.units = (float(y.mean()), float(y.std()) or 1.0) if regression else (0.0, 1.0)
+        if not sizes and x.ndim == 2 and x.dtype == torch.float32 and getattr(data.x, "dtype", None) != torch.float32:
+            inputs.warn_of_lost_digits(data.x[:10_000], "x")
         self.x, self.y = x, self._scaled(y)
 
     def whole(self, net: nn.Module, seed: int, name: str, method: Method = PLAIN) -> None:
-        self.heads(nn.Sequential(), [Trainee(net.requires_grad_(True), 0, seed, name)], method)
+        self.heads(nn.Sequential(), [Trainee(net, 0, seed, name)], method)
 
     def heads(self, trunk: nn.Module, trainees: Sequence[Trainee], method: Method = PLAIN) -> None:
         if not trainees:
             return
-        like = trainees[0].head
-        trainer = Trainer(trunk, like, self.x, self.y, self.recipe, self.device, method, stream=self.stream)
+        trainer = Trainer(trunk, trainees[0].head, self.x, self.y, self.recipe, self.device, method, stream=self.stream)
+        trainer.held_out, trainer.patience = self.held_out, self.patience
+        trainer.stacks &= self.held_out is None and self.loss is self.usual_loss  # both need each member by itself
         for _, group in groupby(trainees, lambda trainee: trainer.group(trainee.index)):
-            trainer.train(list(group), self.loss)
+            self.history += trainer.train(list(group), self.loss)
 
-    def _prepare(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
-        x, y = self._check(x, y, row)
+    def warn_if_guessing(self, trunk: nn.Module, heads: Sequence[nn.Module], units: Tensor | None) -> None:
+        """About member 1, which has not been trained here. `units` are its own, in regression."""
+        rows = torch.randperm(len(self.y), generator=torch.Generator().manual_seed(0))[:256]
+        x, y, skills = self.x[rows], self.y[rows].cpu(), []
+        for head in heads[:2]:
+            outputs = Frozen(nn.Sequential(trunk, head), x[:2], self.device).over(x).cpu().double()
+            if units is None:
+                found, truth = outputs.softmax(1), F.one_hot(y, outputs.shape[1]).double()
+            elif head is heads[0]:
+                found, truth = self._scaled(units[0] + units[1] * outputs[:, 0]), y
+            else:
+                found, truth = outputs[:, 0], y
+            # The share of the squared error of the best constant answer that the member removes.
+            by_guessing = (truth - truth.mean(0)).square().sum()
+            skills.append(float(1 - (found - truth).square().sum() / by_guessing) if by_guessing else 1.0)
+        if skills[0] < max(0.0, skills[-1] / 4):
+            log.warning(
+                "Member 1 was kept as it was, and does little better than guessing on this data. Its disagreement will "
+                'pass for uncertainty. To train it too, on the same trunk, pass pretrained="trunk".'
+            )
+
+    def _held_out(self, validation: Source) -> Callable[[], Iterable[tuple[Tensor, Tensor]]]:
+        prepare = partial(self._prepare, validation.check)
+        try:
+            if validation.y is None:
+                loader = streams.as_loader(validation.x, self.recipe.batch_size, shuffle=False)
+                rows = len(streams.survey(loader, prepare)[1])
+                batches: Callable[[], Iterable[tuple[Tensor, Tensor]]] = partial(streams.pairs, loader, prepare)
+            else:
+                x, y = prepare(validation.x, validation.y, 0)
+                size = max(self.recipe.batch_size, 1024 if x.ndim == 2 else 0)
+                rows, batches = len(y), [(x[part], y[part]) for part in chunks(len(y), size)].copy
+        except ValueError as error:
+            raise ValueError(f"validation: {error}") from error
+        if not rows:
+            raise ValueError("validation is empty")
+        return batches
+
+    def _prepare(self, check: streams.Check, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
+        x, y = check(x, y, row)
         return x, self._scaled(y)
 
     def _scaled(self, y: Tensor) -> Tensor:
         return ((y - self.units[0]) / self.units[1]).float() if self.regression else y
+
+
+def _own(given: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> Loss:
+    """A user's loss of one member's (N, outputs), also for the (N, members, outputs) of joint training."""
+    given = copied(given).to(device) if isinstance(given, nn.Module) else given
+
+    def loss(outputs: Tensor, targets: Tensor) -> Tensor:
+        if outputs.ndim == 3:
+            return torch.stack([loss(*own) for own in zip(outputs.unbind(1), targets.unbind(1), strict=True)], dim=1)
+        value = given(outputs, targets)
+        if not isinstance(value, Tensor) or value.requires_grad != outputs.requires_grad:
+            raise TypeError("loss must return a tensor that torch computed from `outputs`")
+        if value.shape not in ((), (1,), (len(outputs),), (len(outputs), 1)):
+            raise ValueError(f"loss must give one number, or one per example, not {list(value.shape)}")
+        return value.reshape(-1)
+
+    return loss

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from ..support.runtime import derive_seed, in_layout, prefer_channels_last, seeded
+from ..support.runtime import copied, derive_seed, in_layout, prefer_channels_last, seeded
 from . import loop
 from .batches import TensorBatches
 
@@ -65,7 +65,7 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
 
 class _Member:
     def __init__(self, run: Run, batches: TensorBatches, loss: loop.Loss) -> None:
-        self.run, self.batches, self.loss, self.model = run, batches, loss, copy.deepcopy(run.model).train()
+        self.run, self.batches, self.loss, self.model = run, batches, loss, copied(run.model).train()
         recipe, device, total = batches.recipe, batches.x.device, batches.recipe.epochs * len(batches)
         self.plan = batches.plan(run.seed, 0)
         self.layout = prefer_channels_last(self.model, batches.take(self.plan[:2])[0])
@@ -86,7 +86,7 @@ class _Member:
         outputs = []
         for attempt in range(2):
             with seeded(derive_seed("probe", attempt), x.device), torch.no_grad():
-                outputs.append(copy.deepcopy(self.model)(x.clone()))
+                outputs.append(copied(self.model)(x.clone()))
         return not torch.equal(*outputs)
 
     def capture(self) -> None:

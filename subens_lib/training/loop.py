@@ -1,6 +1,7 @@
 """The one training loop. Whole networks, heads and the dropout baselines all go through it."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -9,13 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm.auto import tqdm
 
+from ..cutting.heads import frozen_statistics
 from ..metrics.pooling import mean_and_variance
 from ..support.runtime import derive_seed, in_layout, prefer_channels_last, seeded, set_layout
 from .batches import Batches
 from .recipe import Recipe
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""(outputs, targets) to the loss of each example: (N,), or (N, members) for a stack of heads."""
+from .watching import Loss, Watch
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -45,27 +45,36 @@ def train(
     seed: int,
     names: Sequence[str],
     checkpoint: Checkpoint | None = None,
+    watch: Watch | None = None,
 ) -> None:
     """Train `model` in place. `names` has one entry per member in it: one, unless it is a stack of heads."""
     device, steps = next(model.parameters()).device, len(batches)
     with seeded(seed, device):
-        layout = prefer_channels_last(model, next(batches.epoch(seed, 0))[0][:2])
+        layout = prefer_channels_last(model, next(batches.epoch(seed, 0))[0])
     optimiser = make_optimiser(model, recipe)
     first = checkpoint.restore(model, optimiser) if checkpoint else 0
     model.train()
+    for layer in frozen_statistics(model):
+        layer.eval()
     with progress(names, recipe.epochs * steps, first * steps) as bar:
         for epoch in range(first, recipe.epochs):
             # Each epoch has its own seed, so that a resumed run draws what an unbroken one would.
             with seeded(derive_seed(seed, "epoch", epoch), device):
+                total: Any = 0
                 for step, (x, y) in enumerate(batches.epoch(seed, epoch), start=epoch * steps):
                     for group in optimiser.param_groups:
                         group["lr"] = recipe.rate(step, recipe.epochs * steps)
                     losses = learn(model, optimiser, in_layout(x, layout), y, loss, recipe)
                     if step % 50 == 0 or (step + 1) % steps == 0:  # reading the loss makes a GPU wait
                         check_loss(losses, names, recipe, epoch)
+                    total = total + losses
                     bar.update()
+                if watch and not watch.goes_on(model, layout, loss, total / steps):
+                    break
             if checkpoint:
                 checkpoint.after_epoch(model, optimiser, epoch + 1)
+    if watch:
+        watch.keep_best(model)
     finish(model)
 
 
@@ -73,7 +82,7 @@ def learn(
     model: nn.Module, optimiser: torch.optim.Optimizer, x: Tensor, y: Tensor, loss: Loss, recipe: Recipe
 ) -> Tensor:
     """One step on one batch. Returns the mean loss of each member."""
-    with torch.autocast(x.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16", cache_enabled=False):
+    with torch.autocast(y.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16", cache_enabled=False):
         outputs = model(x)
     losses = loss(outputs.float(), y).mean(0)
     optimiser.zero_grad()
@@ -83,8 +92,8 @@ def learn(
 
 
 def make_optimiser(model: nn.Module, recipe: Recipe, capturable: bool = False) -> torch.optim.Optimizer:
-    """The paper's Adam penalises convolution weights. The modern AdamW decays dense weights too."""
-    modern = recipe.name == "modern"
+    """The paper's Adam penalises convolution weights. The others' AdamW decays dense weights too."""
+    modern = recipe.name != "paper"
     least = 2 if modern else 3
     groups: list[dict[str, Any]] = [
         {"params": [p for p in model.parameters() if p.ndim >= least], "weight_decay": recipe.weight_decay},
@@ -104,7 +113,8 @@ def check_loss(losses: Tensor, names: Sequence[str], recipe: Recipe, epoch: int)
 def progress(names: Sequence[str], total: int, done: int) -> AbstractContextManager[tqdm]:
     others = len(set(names)) - 1
     title = f"{names[0]} and {others} more" if others else names[0]
-    return tqdm(desc=title, total=total, initial=done, unit="step", leave=False, delay=1, mininterval=0.5)
+    pause = 0.5 if sys.stderr.isatty() or "ipykernel" in sys.modules else 60  # a log keeps every update
+    return tqdm(desc=title, total=total, initial=done, unit="step", leave=False, delay=1, mininterval=pause)
 
 
 def finish(model: nn.Module) -> None:

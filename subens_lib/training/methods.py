@@ -1,6 +1,5 @@
 """The ways to make a member. Each says what is trained, on what, with which loss, and what it then gives."""
 
-import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..cutting.cuts import Parts
-from ..support.runtime import Frozen, derive_seed
+from ..support.runtime import Frozen, copied, derive_seed
 from . import dropout
 from .batches import rearranged
 from .loop import Loss
@@ -176,7 +175,7 @@ class MonteCarlo(Method):
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
         trunk, head = model.children()
-        return dropout.sample(head, Frozen(trunk, x[:2], device).over(x), self.passes, seed)
+        return dropout.sample(head, Frozen(trunk, x[:2], device).over(x, keep_on=x.device), self.passes, seed, device)
 
 
 @dataclass(frozen=True)
@@ -191,7 +190,7 @@ class MonteCarloHead(MonteCarlo):
         return dropout.make_random(head, self.kind, self.p, takes_pixels=parts.name == "DE")
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
-        return dropout.sample(model, x.to(device), self.passes, seed)
+        return dropout.sample(model, x, self.passes, seed, device)
 
 
 @dataclass(frozen=True)
@@ -234,7 +233,7 @@ class Own(Method):
         if hasattr(self.given, "start"):
             # A stored head is loaded into a fresh one, so `start` may change its values and nothing else.
             with torch.no_grad():
-                started = self.given.start(head, copy.deepcopy(base))
+                started = self.given.start(head, copied(base))
             if isinstance(started, nn.Module) and started is not head:
                 raise TypeError(f"{self.name}.start must change the weights of `head` in place, not return another")
         return head

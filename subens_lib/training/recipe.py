@@ -4,7 +4,11 @@ from dataclasses import KW_ONLY, dataclass
 
 from ..support import checks
 
-DEFAULTS = {"modern": {"lr": 1e-2, "weight_decay": 0.1}, "paper": {"lr": 1e-3, "weight_decay": 0.0}}
+DEFAULTS = {
+    "modern": {"lr": 1e-2, "weight_decay": 0.1},
+    "paper": {"lr": 1e-3, "weight_decay": 0.0},
+    "finetune": {"lr": 1e-4, "weight_decay": 0.01},
+}
 PRECISIONS = ("float32", "bfloat16")
 LIMITS = {"epochs": (1, 100_000), "batch_size": (1, 1_000_000), "shift": (0, 1000)}
 _WARM_UP = 0.15
@@ -14,8 +18,9 @@ _WARM_UP = 0.15
 class Recipe:
     """The optimiser, the schedule and the augmentation.
 
-    `name` is "modern" (AdamW, one cycle; lr 1e-2, weight decay 0.1) or "paper" (Adam, a constant rate; lr 1e-3, no
-    decay). `flip` mirrors images at random, and `shift` moves them by up to that many pixels each way.
+    `name` is "modern" (AdamW, one cycle; lr 1e-2, weight decay 0.1), "finetune" (the same with 1e-4 and 0.01) or
+    "paper" (Adam, a constant rate; lr 1e-3, no decay). `flip` mirrors images at random, and `shift` moves them by up to
+    that many pixels each way.
     """
 
     epochs: int = 10

@@ -92,8 +92,6 @@ class Branching(Functional):
 
 def test_an_untraceable_network_can_be_cut_by_hand():
     x, trunk, head = torch.rand(8, 4), Branching().eval(), nn.Linear(3, 2)
-    with pytest.raises(ValueError, match="from_parts"):
-        SubEnsemble(trunk, "b", 2, x)
     before = snapshot(trunk)
     ensemble = SubEnsemble.from_parts(trunk, head, members=3, example=x)
     torch.testing.assert_close(ensemble(x)[0], head(trunk(x)))

@@ -8,16 +8,21 @@ import torch
 
 from ...study import provenance
 from ...support import checks
-from . import advice, prediction, scaling, sliders, training
+from . import advice, prediction, readers, scaling, sliders, tables, training
 
 PARTS: dict[str, Callable[[], pd.DataFrame]] = {
     "predict": prediction.measure,
+    "serving": prediction.serving,
+    "pretrained": prediction.pretrained,
     "train": training.cached_features,
     "sharing": training.shared_batches,
     "cuda": training.cuda_graphs,
     "scaling": scaling.measure,
     "sliders": sliders.measure,
     "advice": advice.measure,
+    "readers": readers.measure,
+    "tables": tables.regressor,
+    "coverage": tables.coverage,
 }
 
 

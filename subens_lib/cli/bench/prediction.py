@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from ... import models
-from ...ensemble import SubEnsemble
+from ...ensemble import SubEnsemble, for_timing
+from ...pipeline.latency import routes
 from ...support import timing
+from ...support.devices import CPU
 
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "svhn": (models.svhn_vgg, 4),
@@ -24,8 +26,8 @@ def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float
     rows = []
     for name, (build, depth) in NETWORKS.items():
         net, images = build().eval(), torch.rand(max(batches), 3, 32, 32)
-        cuts = {f"SE-{k}": SubEnsemble(net, k, members, images) for k in range(1, depth + 1)}
-        deep = SubEnsemble(net, "DE", members, images)
+        cuts = {f"SE-{k}": for_timing(SubEnsemble(net, k, members, images)) for k in range(1, depth + 1)}
+        deep = for_timing(SubEnsemble(net, "DE", members, images))
         ways: dict[str, Callable[[Tensor], object]] = {"plain_de": partial(_loop, deep), "fast_de": deep.predict}
         for cut, ensemble in cuts.items():
             ways |= {f"{cut} predict": ensemble.predict, f"{cut} trunk_once": partial(_loop, ensemble)}
@@ -34,13 +36,45 @@ def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float
         for batch in batches:
             calls = {way: partial(call, images[:batch]) for way, call in ways.items()}
             with torch.no_grad():
-                times = timing.paired(calls, torch.device("cpu"), seconds, rounds)
+                times = timing.paired(calls, CPU, seconds, rounds)
             for cut, ensemble in cuts.items():
                 own = times[f"{cut} predict"]
                 others = (way for way in times if way.endswith("_de") or (way.startswith(cut) and way != own.name))
                 ratios = {f"vs_{way.split()[-1]}": (times[way] / own).median() for way in others}
                 row = {"network": name, "cut": cut, "batch": batch, "flop_speedup": deep.flops / ensemble.flops}
                 rows.append({**row, "ms": own.median(), **ratios})
+    return pd.DataFrame(rows)
+
+
+def serving(members: int = 15, seconds: float = 10) -> pd.DataFrame:
+    """One input at a time on the SVHN network: SE-1 and SE-2 against DE, each by the same route."""
+    net, x, rows = models.svhn_vgg().eval(), torch.rand(1, 3, 32, 32), []
+    ensembles = {cut: for_timing(SubEnsemble(net, cut, members, x)) for cut in ("SE-1", "SE-2", "DE")}
+    for route, make in routes(CPU).items():
+        times = timing.paired({cut: make(ensemble, x) for cut, ensemble in ensembles.items()}, CPU, seconds)
+        for cut, ensemble in ensembles.items():
+            speedups = {
+                "flop_speedup": ensembles["DE"].flops / ensemble.flops,
+                "speedup": (times["DE"] / times[cut]).median(),
+            }
+            rows.append({"route": route, "cut": cut, "ms": times[cut].median(), **speedups})
+    return pd.DataFrame(rows)
+
+
+def pretrained(members: int = 5, seconds: float = 10) -> pd.DataFrame:
+    """MiniLM, cut at its last layer, against its DE. It needs transformers, and downloads the model."""
+    if find_spec("transformers") is None:
+        raise ValueError("this benchmark needs transformers: pip install transformers")
+    from transformers import AutoModelForSequenceClassification
+
+    net, rows = AutoModelForSequenceClassification.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"), []
+    for texts, tokens in ((1, 32), (32, 32), (32, 128)):
+        words = torch.randint(1000, 20_000, (texts, tokens))
+        x = {"input_ids": words, "attention_mask": torch.ones_like(words)}
+        shared, deep = (for_timing(SubEnsemble(net, cut, members, x)) for cut in ("bert.encoder.layer.5", "DE"))
+        times = timing.paired({"shared": partial(shared.predict, x), "DE": partial(deep.predict, x)}, CPU, seconds)
+        speedups = {"flop_speedup": deep.flops / shared.flops, "speedup": (times["DE"] / times["shared"]).median()}
+        rows.append({"texts": texts, "tokens": tokens, "ms": times["shared"].median(), **speedups})
     return pd.DataFrame(rows)
 
 

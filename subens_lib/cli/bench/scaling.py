@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from ... import models
-from ...ensemble import SubEnsemble
+from ...ensemble import SubEnsemble, for_timing
 from ...pipeline import experiment
 from ...pipeline.running import Run
 from ...study.store import Store
@@ -44,7 +44,7 @@ def _watched(work: Callable[[int, int], None], members: int, examples: int) -> t
 
 def _predict(members: int, examples: int) -> None:
     x = torch.randint(256, (examples, 3, 32, 32), dtype=torch.uint8)
-    SubEnsemble(models.svhn_vgg(), 1, members, x).predict(x)
+    for_timing(SubEnsemble(models.svhn_vgg(), 1, members, x)).predict(x)
 
 
 def _experiment(members: int, examples: int) -> None:

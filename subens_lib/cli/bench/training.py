@@ -14,14 +14,14 @@ from ...cutting import cuts, heads
 from ...study import data
 from ...study.config import Config
 from ...support import timing
-from ...support.runtime import Frozen, pick_device, seeded
+from ...support.devices import CPU, pick_device
+from ...support.runtime import Frozen, seeded
 from ...training import graphs
 from ...training.batches import TensorBatches
 from ...training.loop import cross_entropy, train
 from ...training.recipe import Recipe
 from ...training.trainer import Trainee, Trainer
 
-CPU = torch.device("cpu")
 HEADS, EPOCHS = 14, 30
 
 
@@ -91,18 +91,26 @@ def shared_batches(dataset: str = "cifar10", examples: int = 5000, epochs: int =
 def cuda_graphs(device: str = "cuda", members: int = 15, steps: int = 1000) -> pd.DataFrame:
     """Milliseconds for one step of all the members, at the paper's batch sizes. The capture's time is included."""
     where, rows = pick_device(device), []
+    if where.type != torch.device(device).type:
+        raise ValueError(f"{device} does not work here, so there is nothing to time")
     for build, size, shift in ((models.resnet20, 128, 4), (models.svhn_vgg, 32, 0)):
         x, y = (tensor.to(where) for tensor in _noise(size * steps))
-        recipe = Recipe(1, size, name="paper", flip=bool(shift), shift=shift)
+        precision = "bfloat16" if where.type == "cuda" else "float32"
+        recipe = Recipe(1, size, name="paper", flip=bool(shift), shift=shift, precision=precision)
         runs = [graphs.Run(build().to(where), i, f"member {i + 1}") for i in range(members)]
-        fast = TensorBatches(x, y, replace(recipe, precision="bfloat16" if where.type == "cuda" else "float32"))
+        batches = TensorBatches(x, y, recipe)
         calls: dict[str, Callable[[], object]] = {
-            "plain": partial(train, runs[0].model, TensorBatches(x, y, recipe), recipe, cross_entropy, 0, ["one"]),
-            "graphs": partial(graphs.train_together, runs, fast, cross_entropy),
+            "plain": partial(train, runs[0].model, batches, recipe, cross_entropy, 0, ["one"]),
+            "graphs": partial(_with_graphs, runs, batches),
         }
         times = timing.paired(calls, where, 0, rounds=1).iloc[0] / steps
         rows.append({"network": build.__name__, "plain_ms": members * times["plain"], "graphs_ms": times["graphs"]})
     return pd.DataFrame(rows)
+
+
+def _with_graphs(runs: list[graphs.Run], batches: TensorBatches) -> None:
+    if not graphs.train_together(runs, batches, cross_entropy):
+        raise ValueError("the CUDA graphs could not be captured, so there is nothing to time")
 
 
 def _noise(examples: int) -> tuple[Tensor, Tensor]:

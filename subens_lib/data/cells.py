@@ -1,0 +1,84 @@
+"""What a column's cells stand for: numbers, or texts. Each distinct cell is looked at once."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a")
+"""What stands for a missing number. Among texts these are texts: NA is also Namibia."""
+_TRUTHS = {"true": "1", "false": "0"}
+_PLAIN = re.compile(r"[-+]?(0|[1-9]\d*)?(\.\d*)?(e[-+]?\d{1,3})?", re.IGNORECASE)
+_DRESSED = re.compile(r"[-+\u2212(]?(?:[A-Z]{0,2}[$€£¥₹] ?)?[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*[%$€£¥₹]?\)?")
+
+
+@dataclass(frozen=True)
+class Notation:
+    decimal: str = "."
+    thousands: str | None = None
+
+    def plain(self, texts: pd.Series) -> pd.Series:
+        """As Python writes numbers. Under decimal commas, a stray point must not pass for a decimal point."""
+        if self.thousands:
+            texts = texts.str.replace(self.thousands, "")
+        return texts.str.translate(str.maketrans(",.", ".,")) if self.decimal == "," else texts
+
+    def advice(self, cell: str) -> str | None:
+        """What to do about a number that is written in another way. None if `cell` is no number."""
+        if not _DRESSED.fullmatch(cell):
+            return None
+        if not re.fullmatch(r"[-+]?[\d.,'\s]+", cell):
+            return "Save it as plain numbers, with no currency, per cent sign or brackets"
+        readings = []
+        for mark, decimal in ((",", "."), (".", ","), (" ", self.decimal), ("'", self.decimal)):
+            grouped = rf"[-+]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+({re.escape(decimal)}\d+)?"
+            if re.fullmatch(grouped, cell):
+                readings.append(f"if {mark!r} sets off thousands, pass thousands={mark!r} and decimal={decimal!r}")
+        other = "." if self.decimal == "," else ","
+        if re.fullmatch(rf"[-+]?\d*{re.escape(other)}\d+", cell):
+            readings.append(f"if {other!r} starts the decimals, pass decimal={other!r}")
+        return "; ".join(readings).capitalize() or None
+
+
+class Cells:
+    """A column as its distinct `texts`, and for each row the position of its own among them."""
+
+    def __init__(self, column: pd.Series) -> None:
+        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+            column = column.map(text_of, na_action="ignore")
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        merged, texts = pd.factorize(np.array([text_of(value) for value in distinct.tolist()], dtype=object))
+        self.codes, self.texts = merged[codes], pd.Series(texts, dtype=object)
+        self.counts = np.bincount(self.codes, minlength=len(texts))
+
+    def numbers(self, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `texts`: its number, which is NaN if it is empty or no number, and whether it is no number."""
+        lower = self.texts.str.lower()
+        values = pd.to_numeric(notation.plain(lower.map(lambda text: _TRUTHS.get(text, text))), errors="coerce")
+        return values.to_numpy(float), (values.isna() & ~lower.isin(EMPTY)).to_numpy()
+
+    def are_mostly_numbers(self, notation: Notation, empty: Collection[str] = EMPTY) -> bool:
+        """However they are written. Cells that are `empty` do not count."""
+        values, is_text = self.numbers(notation)
+        is_number = ~np.isnan(values)
+        is_number[is_text] = [notation.advice(text) is not None for text in self.texts[is_text]]
+        filled = self.counts[~self.texts.str.lower().isin(empty)].sum()
+        return bool(self.counts[is_number].sum() > filled / 2 or not filled)
+
+
+def text_of(value: Any) -> str:
+    """An empty cell is "", and 3.0 is "3": pandas makes floats of whole numbers beside an empty cell."""
+    if isinstance(value, str):
+        return value.strip()
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
+
+
+def identity(label: str) -> str | Decimal:
+    """Equal for two spellings of one number, such as 1 and 1.0. A code such as 007 is text."""
+    return Decimal(label) if _PLAIN.fullmatch(label) and re.match(r"[-+]?\.?\d", label) else label

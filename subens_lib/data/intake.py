@@ -1,0 +1,139 @@
+"""A user's data on its way into one ensemble: matched to it by name, cast and checked."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from . import inputs, meaning, streams
+from .encoding import positions
+from .meaning import Meaning
+from .named import LABEL_KEYS
+from .tables import Table
+
+log = logging.getLogger("subens")
+
+
+def unpacked(x: Any, y: Any) -> tuple[Any, Any]:
+    """A table, or a mapping with its labels, as arrays. A `y` of None then means that `x` is a stream."""
+    if isinstance(x, Table):
+        if y is None and x.y is None:
+            raise ValueError("this table has no target")
+        return x.x, x.y if y is None else y
+    if isinstance(x, Mapping) and y is None:
+        y = next((x[key] for key in LABEL_KEYS if key in x), None)
+        if y is None:
+            raise TypeError("pass y too, or put the labels in the mapping under 'labels'")
+    return x, y
+
+
+def after_fit(known: Meaning, given: Meaning, keeps_trunk: bool, keeps_first: bool, regression: bool) -> Meaning:
+    """What an ensemble's numbers will stand for. Names keep their places if they come again, or their weights stay."""
+    same_columns = known.columns is not None and set(known.columns) == set(given.columns or ())
+    if same_columns and not (keeps_trunk and known.encoding):
+        new = replace(known | given, columns=known.columns)
+    elif (keeps_trunk and known.columns) or (given.columns is None and given.reading is None):
+        new = known
+    else:
+        new = given
+    if regression:
+        return replace(new, classes=None)
+    if known.classes and (keeps_first or (given.classes and set(given.classes) <= set(known.classes))):
+        return replace(new, classes=known.classes)
+    return replace(new, classes=given.classes)
+
+
+class Intake:
+    """`known` is the ensemble's meaning, and `given` that of the data. `classes` is None in regression."""
+
+    def __init__(
+        self, example: Tensor, classes: int | None, known: Meaning, given: Meaning, can_take: Callable[[Tensor], bool]
+    ) -> None:
+        self.example, self.classes, self.known, self.given, self.can_take = example, classes, known, given, can_take
+        self._shapes = {example.shape[1:]}
+        if known.reading and given.reading and known.reading.get("size") != given.reading.get("size"):
+            log.warning("These images were read with %s, but those of training with %s.", given.reading, known.reading)
+        if known.encoding and given.encoding:
+            ours = {column.name: column for column in known.encoding.columns}
+            for column in given.encoding.columns:
+                if column.marks_empty and ours.get(column.name, column) != column:
+                    raise ValueError(
+                        f"the empty cells of {column.name!r} were filled in another way than in training: "
+                        "read the file with read_csv(path, like=the training table)"
+                    )
+
+    def pair(self, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
+        x = self.inputs(x)
+        inputs.check_finite(x, "x", row)
+        return x, self._targets(y, len(x), row)
+
+    def batches(self, x: Any) -> Iterator[Tensor]:
+        """The inputs alone, to predict from."""
+        known, given = self.known.classes, self.given.classes
+        if known and given and given != known[: len(given)] and set(given) & set(known):
+            log.warning(
+                "This data numbers its classes %s, but the ensemble %s. To compare its labels with the predictions, "
+                "read it with like= or classes=.",
+                *(given[:10], known[:10]),
+            )
+        is_list_of_batches = isinstance(x, list) and x and isinstance(x[0], Mapping)
+        if not isinstance(x, Dataset | DataLoader) and not is_list_of_batches:
+            yield self.inputs(x.x if isinstance(x, Table) else x)
+            return
+        streams.warn_of_disorder(x)
+        for batch in streams.as_loader(x, 64, shuffle=False):
+            yield self.inputs(batch[0] if isinstance(batch, tuple | list) else batch)
+
+    def inputs(self, x: Any) -> Tensor:
+        x = inputs.like_example(self._by_name(x), self.example)
+        if len(x) and x.shape[1:] not in self._shapes:  # some networks take images or sequences of any size
+            if isinstance(x, Tensor) and not self.can_take(x):
+                raise inputs.wrong_shape(x, self.example)
+            self._shapes.add(x.shape[1:])
+        return x
+
+    def _by_name(self, x: Any) -> Any:
+        known, given = self.known, self.given.columns
+        if not known.columns or not given:
+            return x
+        if isinstance(x, pd.DataFrame) and known.encoding and set(known.encoding.needs) <= set(given):
+            x, given = known.encoding.apply(x, "x"), known.encoding.names
+        elif (
+            isinstance(x, pd.DataFrame)
+            and known.encoding
+            and not set(known.columns) & set(given) - set(known.encoding.needs)
+        ):
+            positions(known.encoding.needs, given, "x")  # which names those that it lacks as the file has them
+        if given == known.columns:
+            return x
+        order = positions(known.columns, given, "x")
+        return x.iloc[:, order] if isinstance(x, pd.DataFrame) else x[:, order]
+
+    def _targets(self, y: Any, rows: int, row: int) -> Tensor:
+        known, given = self.known.classes, self.given.classes
+        if self.classes is None:
+            if given and isinstance(y, Tensor):
+                log.warning(
+                    "The target was read as classes, so y holds their positions. Read it with task='regression'."
+                )
+                self.given = replace(self.given, classes=None)
+            return inputs.as_targets(y, rows, None, "y", row)
+        if known and (meaning.is_text(y) or (isinstance(y, pd.Series) and (meaning.labels_of(y, known) >= 0).all())):
+            names, y = np.asarray(y).reshape(-1), meaning.labels_of(y, known)
+        elif known and given and given != known:
+            own = inputs.as_targets(y, rows, len(given), "y", row).numpy()
+            names, y = np.array(given)[own], meaning.labels_of(given, known)[own]
+        else:
+            return inputs.as_targets(y, rows, self.classes, "y", row)
+        if (y < 0).any():
+            first = int(np.argmax(y < 0))
+            raise ValueError(
+                f"y has the class {str(names[first])!r} in row {row + first}, but the ensemble's are {known[:10]}"
+            )
+        return inputs.as_targets(torch.from_numpy(y), rows, self.classes, "y", row)

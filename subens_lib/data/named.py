@@ -1,0 +1,54 @@
+"""Several inputs under their names, as a Hugging Face model takes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+LABEL_KEYS = ("labels", "label")
+
+
+class Named:
+    """Tensors with the same rows. It has the few methods of a tensor that a batch needs, and passes for one."""
+
+    ndim = 0
+    dtype = None
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.tensors = tensors
+        self._first = next(iter(tensors.values()))
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return len(self), *((name, tuple(tensor.shape[1:])) for name, tensor in sorted(self.tensors.items()))
+
+    @property
+    def device(self) -> torch.device:
+        return self._first.device
+
+    def __len__(self) -> int:
+        return len(self._first)
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.each(lambda tensor: tensor[rows])
+
+    def each(self, change: Callable[[Tensor], Tensor]) -> Any:
+        return Named({name: change(tensor) for name, tensor in self.tensors.items()})
+
+    def to(self, device: torch.device, copy: bool = False) -> Any:
+        return self.each(lambda tensor: tensor.to(device, copy=copy))
+
+    def clone(self) -> Any:
+        return self.each(torch.clone)
+
+    def is_floating_point(self) -> bool:
+        return False
+
+
+def tensors_of(x: Tensor | Named) -> dict[str, Tensor]:
+    return x.tensors if isinstance(x, Named) else {"x": x}
+
+
+def each(x: Tensor | Named, change: Callable[[Tensor], Tensor]) -> Tensor:
+    return x.each(change) if isinstance(x, Named) else change(x)

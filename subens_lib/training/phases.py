@@ -1,0 +1,86 @@
+"""Which parts of an ensemble `fit` trains, in which order, and from which weights."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor, nn
+
+from ..cutting import heads
+from ..cutting.dissecting import Anatomy
+from ..support.runtime import copied, evaluating
+from . import methods
+from .fitting import Fitting
+from .recipe import Recipe
+from .trainer import Trainee
+
+log = logging.getLogger("subens")
+
+
+def recipe_for(anatomy: Anatomy, recipe: Recipe | None, epochs: int = Recipe.epochs) -> Recipe:
+    if not isinstance(recipe, Recipe | None):
+        raise TypeError(f"recipe must be a Recipe, such as Recipe(epochs=5), not {recipe!r}")
+    if recipe and anatomy.is_transformer and (recipe.lr or 0) > 1e-3:
+        log.warning('A rate of %g can destroy a pretrained model. Try Recipe(name="finetune").', recipe.lr)
+    return recipe or (Recipe(3, 32, name="finetune") if anatomy.is_transformer else Recipe(epochs))
+
+
+@dataclass(frozen=True)
+class Phases:
+    anatomy: Anatomy
+    pretrained: bool | Literal["trunk"]
+    joint: bool
+    repel: bool
+    warm_start: bool
+
+    def check(self, example: Tensor, regression: bool, members: int) -> None:
+        ending = self.anatomy.ending
+        if isinstance(self.pretrained, str) and self.pretrained != "trunk":
+            raise ValueError(f'pretrained must be True, False or "trunk", not {self.pretrained!r}')
+        if self.joint and (self.pretrained or self.repel):
+            raise ValueError("joint trains the trunk and every head at once, so it cannot go with pretrained or repel")
+        if self.repel and (regression or example.ndim != 4):
+            raise ValueError("repel needs a classifier of images, (N, C, H, W)")
+        if ending and regression and (members > 1 or self.anatomy.new_layer or not self.pretrained):
+            raise ValueError(
+                f"the network ends in {ending}, so it cannot reach the targets, which are learnt standardised: "
+                "remove that last function"
+            )
+        if ending in ("tanh", "hardtanh", "relu6"):
+            log.warning("The network ends in %s, which caps its confidence: remove that last function.", ending)
+
+    def starting_points(self, trunk: nn.Module, first: nn.Module) -> tuple[nn.Module, nn.Module]:
+        """Copies of the trunk and of member 1's head, in which only what is to be trained has gradients."""
+        trunk, first = copied(trunk), heads.learning(copied(first))
+        for name, weight in trunk.named_parameters():
+            weight.requires_grad_(not self.pretrained and name not in self.anatomy.frozen_in_trunk)
+        is_kept = self.anatomy.head_is_frozen or (self.pretrained and not self.anatomy.new_layer)
+        return trunk, first.requires_grad_(False) if is_kept and self.pretrained != "trunk" else first
+
+    def other_heads(
+        self, trunk: nn.Module, first: nn.Module, example: Tensor, seeds: Sequence[int], init: heads.Init | None
+    ) -> list[nn.Module]:
+        if not self.warm_start:
+            return [heads.fresh(first, seed, init) for seed in seeds]
+        with evaluating(trunk):
+            new = heads.last_layer(first, trunk(example.clone())) if self.anatomy.new_layer else None
+        return [heads.warm(first, new, seed, init) for seed in seeds]
+
+    def train(self, data: Fitting, trunk: nn.Module, members: Sequence[nn.Module], seeds: Sequence[int]) -> None:
+        first, *others = (Trainee(head, i, seeds[i], f"member {i + 1}") for i, head in enumerate(members))
+        if self.joint:
+            data.whole(
+                methods.JointNetwork(trunk, members), first.seed, "the joint ensemble", methods.Joint(len(members))
+            )
+            data.history = [row | {"member": i + 1} for i in range(len(members)) for row in data.history]
+        else:
+            if heads.learns(trunk) or (
+                heads.learns(first.head) and not self.pretrained and not list(trunk.parameters())
+            ):
+                data.whole(nn.Sequential(trunk, first.head), first.seed, first.name)
+            elif heads.learns(first.head):
+                data.heads(trunk, [first])
+            data.heads(trunk, others, methods.Repel() if self.repel else methods.PLAIN)
+        if not all(weight.isfinite().all() for part in (trunk, *members) for weight in part.parameters()):
+            raise FloatingPointError(f"the weights became NaN or infinite, with {data.recipe}. Try a lower lr")

@@ -1,0 +1,75 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import real_file
+from sklearn.datasets import make_friedman1
+from sklearn.model_selection import KFold, cross_val_score, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from subens_lib import SubEnsembleClassifier, SubEnsembleRegressor
+
+BRIEF = {"members": 2, "hidden": (64,), "steps": 60}
+
+
+@parametrize_with_checks([SubEnsembleClassifier(**BRIEF), SubEnsembleRegressor(**BRIEF)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.fixture
+def untidy():
+    dice = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "size": dice.lognormal(0, 1, 600),
+            "when": pd.Timestamp("2020-01-01") + pd.to_timedelta(dice.uniform(0, 60, 600), "s"),
+            "town": dice.choice(["Oslo", "Lima", None], 600),
+            "sold": pd.array(dice.choice([True, False, None], 600), "boolean"),
+            "grade": pd.Categorical(dice.integers(3, size=600)),
+            "id": [f"row {i}" for i in range(600)],
+        }
+    )
+    y = (
+        5 * (frame["town"] == "Oslo")
+        + 3 * frame["sold"].isna()
+        + frame["when"].dt.second / 10
+        + dice.normal(0, 0.3, 600)
+    )
+    return frame.assign(size=frame["size"].mask(frame.index % 7 == 0)), y.to_numpy(float)
+
+
+def test_a_regressor_takes_an_untidy_frame_and_survives_joblib(untidy):
+    frame, rest, y, y_rest = train_test_split(*untidy, random_state=0)
+    joblib.dump(SubEnsembleRegressor(2, steps=400, random_state=0).fit(frame, y), "model.joblib")
+    model = joblib.load("model.joblib")
+    mean, deviation = model.predict(rest, return_std=True)
+    low, high = model.predict_interval(rest, 0.9).T
+    assert np.std(mean - y_rest) < 0.5 and 0.2 < np.median(deviation) < 0.6
+    assert 0.75 < np.mean((low <= y_rest) & (y_rest <= high)) < 1
+    with pytest.raises(ValueError, match="at least 99 calibration rows, not 45"):
+        model.predict_interval(rest, 0.99)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(rest[rest.columns[::-1]])
+
+
+def test_a_classifier_gives_names_and_sets():
+    frame = pd.read_csv(real_file("tables/penguins.csv"))
+    frame, rest, y, y_rest = train_test_split(frame.drop(columns="species"), frame["species"], random_state=0)
+    model = SubEnsembleClassifier(2, steps=200, random_state=0).fit(frame, y)
+    assert (model.predict(rest) == y_rest).mean() > 0.95
+    assert model.predict_set(rest, 0.9)[np.arange(len(rest)), np.searchsorted(model.classes_, y_rest)].mean() > 0.7
+
+
+def test_in_a_pipeline_under_cross_validation():
+    x, y = make_friedman1(400, noise=0.5, random_state=0)
+    pipeline = make_pipeline(StandardScaler(), SubEnsembleRegressor(2, steps=200, random_state=0))
+    assert cross_val_score(pipeline, x, y, cv=KFold(2)).min() > 0.7
+
+
+@pytest.mark.parametrize("kind", [SubEnsembleClassifier, SubEnsembleRegressor])
+def test_several_targets_are_refused(kind):
+    with pytest.raises(ValueError, match="multi-label and several regression targets are not supported"):
+        kind().fit(np.eye(4), np.eye(4)[:, :2])
