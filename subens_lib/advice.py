@@ -139,7 +139,8 @@ def _candidates(points: pd.DataFrame, flops: float) -> list[int | str]:
         found = points[points["cut"].str.count(r"\.") <= depth]
         # Of the cuts that cost the same, one that has a name in the paper's terms stays.
         found = found.sort_values("method", kind="stable").drop_duplicates("head_flops", keep="last").sort_index()
-        if len(found) >= 3:
+        largest_block = -found["head_flops"].diff().min()
+        if len(found) >= 3 and largest_block < 0.9 * found["head_flops"].max():
             break
     found = found[found["trunk_flops"] + 2 * found["head_flops"] <= flops]
     found = found.iloc[np.unique(np.linspace(0, len(found) - 1, MOST_CUTS).round()).astype(int) if len(found) else []]

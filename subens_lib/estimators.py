@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from torch import Tensor
+from torch import Tensor, nn
 
 from . import models
 from .data.cells import Notation
@@ -27,6 +27,8 @@ LEAST_TO_HOLD_OUT = 30
 """With fewer rows, all are trained on."""
 MOST_HELD_OUT = 5000
 MOST_EPOCHS = 300
+SMOOTHING = 0.02
+"""A few validation rows may hold no mistake, and nothing else would then keep a classifier from certainty."""
 
 
 class _Estimator(BaseEstimator):
@@ -58,7 +60,7 @@ class _Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ensemble_")
 
-    def _fit(self, frame: pd.DataFrame, y: np.ndarray, outputs: int, loss: Any = None) -> Self:
+    def _fit(self, frame: pd.DataFrame, y: np.ndarray, outputs: int, loss: Any) -> Self:
         """The rows that choose when to stop, and those that calibrate, take no part in anything else."""
         check_consistent_length(frame, y)
         if len(y) < 2:
@@ -104,7 +106,7 @@ class _Estimator(BaseEstimator):
         batch = min(512, max(64, rows // 64))
         steps = 4000 if self.steps is None else checks.whole("steps", self.steps, 1, 10**9)
         epochs = math.ceil(steps / math.ceil(rows / batch))
-        return Recipe(min(epochs, MOST_EPOCHS if self.steps is None else 100_000), batch, lr=5e-3, weight_decay=0.05)
+        return Recipe(min(epochs, MOST_EPOCHS if self.steps is None else 100_000), batch, lr=5e-3)
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame):
@@ -141,7 +143,7 @@ class _Estimator(BaseEstimator):
 
 
 class SubEnsembleClassifier(ClassifierMixin, _Estimator):
-    """`members` heads on a network with the layers `hidden`, cut `cut` layers from its end. docs/tables.md has more."""
+    """`members` heads on a network with the layers `hidden`, cut `cut` layers from its end. docs/files.md has more."""
 
     _task = "classification"
 
@@ -151,7 +153,7 @@ class SubEnsembleClassifier(ClassifierMixin, _Estimator):
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has 1 class, and a classifier needs at least two")
-        return self._fit(frame, labels, len(self.classes_))
+        return self._fit(frame, labels, len(self.classes_), nn.CrossEntropyLoss(label_smoothing=SMOOTHING))
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)
@@ -166,7 +168,7 @@ class SubEnsembleClassifier(ClassifierMixin, _Estimator):
 
 
 class SubEnsembleRegressor(RegressorMixin, _Estimator):
-    """`members` heads on a network with the layers `hidden`, cut `cut` layers from its end. docs/tables.md has more."""
+    """`members` heads on a network with the layers `hidden`, cut `cut` layers from its end. docs/files.md has more."""
 
     _task = "regression"
 
@@ -186,12 +188,14 @@ class SubEnsembleRegressor(RegressorMixin, _Estimator):
 def _balanced_nll(outputs: Tensor, targets: Tensor) -> Tensor:
     """Under the plain NLL, a network can excuse a poor mean by a large variance, and stop improving it.
 
-    So each row's gradient is weighted by its deviation (beta-NLL: Seitzer et al., arXiv:2203.09168). The value stays
-    the NLL, since it chooses when to stop.
+    So each row's gradient is weighted by its deviation (beta-NLL: Seitzer et al., arXiv:2203.09168). The value, which
+    chooses when to stop, is the NLL under the best factor on the variance, since calibration will apply one.
     """
-    nll = gaussian_nll(outputs, targets)
-    weighted = nll * mean_and_variance(outputs)[1].detach().sqrt()
-    return nll.detach() + weighted - weighted.detach()
+    mean, variance = mean_and_variance(outputs)
+    weighted = (gaussian_nll(outputs, targets) * variance.detach().sqrt()).mean()
+    factor = ((targets - mean).square() / variance).mean().clamp(min=1e-12)
+    calibrated = 0.5 * (variance.log().mean() + factor.log() + 1)
+    return calibrated.detach() + weighted - weighted.detach()
 
 
 def _centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

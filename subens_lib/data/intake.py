@@ -82,8 +82,7 @@ class Intake:
                 "read it with like= or classes=.",
                 *(given[:10], known[:10]),
             )
-        is_list_of_batches = isinstance(x, list) and x and isinstance(x[0], Mapping)
-        if not isinstance(x, Dataset | DataLoader) and not is_list_of_batches:
+        if not isinstance(x, Dataset | DataLoader) and not streams.is_list_of_batches(x):
             yield self.inputs(x.x if isinstance(x, Table) else x)
             return
         streams.warn_of_disorder(x)

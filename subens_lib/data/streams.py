@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
@@ -29,14 +30,17 @@ def as_loader(data: Any, batch_size: int, shuffle: bool) -> Iterable[Any]:
     return data
 
 
+def is_list_of_batches(data: Any) -> bool:
+    """As against a list of rows, or a pair (x, y)."""
+    last = data[-1] if isinstance(data, tuple | list) and data else None
+    if isinstance(last, tuple | list) and len(last) == 2:
+        return isinstance(last[0], Mapping) or np.ndim(last[0]) > max(1, np.ndim(last[1]))
+    return isinstance(last, Mapping)
+
+
 def as_pair(validation: Any) -> tuple[Any, Any]:
-    """(x, y), or a stream or a table and None. A list of two batches is no pair."""
-    is_pair = isinstance(validation, tuple | list) and len(validation) == 2
-    if (
-        is_pair
-        and not isinstance(validation[1], Mapping)
-        and not (isinstance(validation[1], tuple) and isinstance(validation[0], tuple))
-    ):
+    """(x, y), or a stream or a table and None."""
+    if isinstance(validation, tuple | list) and len(validation) == 2 and not is_list_of_batches(validation):
         return validation[0], validation[1]
     return validation, None
 

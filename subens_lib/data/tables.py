@@ -54,6 +54,9 @@ class Table:
         """The line of the file on which each row starts. It reads the file again."""
         return self._file.lines(self.frame.index)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.x.numpy(), dtype, copy=copy)
+
     def __len__(self) -> int:
         return len(self.x)
 

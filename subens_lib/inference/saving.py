@@ -28,7 +28,7 @@ def example_of(description: dict[str, Any]) -> Any:
 
 def keep_precise_units(ensemble: Any, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
     """Before `load_state_dict`, which would round units in float64 to the type of those that are there."""
-    if (units := state.get(f"{prefix}units")) is not None and units.itemsize > ensemble.units.itemsize:
+    if (units := state.get(f"{prefix}units")) is not None and units.dtype == torch.float64:
         ensemble.units = ensemble.units.to(units.dtype)
 
 

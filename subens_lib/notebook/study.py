@@ -48,6 +48,11 @@ class Study:
         """One of the CSV files."""
         return self.results.table(name)
 
+    def benchmark(self, name: str) -> pd.DataFrame:
+        """A published table of `subens bench`."""
+        own, installed = (root / "figures" / "bench" / f"{name}.csv" for root in (folders.study(), folders.installed()))
+        return pd.read_csv(own if own.exists() else installed)
+
     def summary(self, summarise: Callable[..., pd.DataFrame], **options: Any) -> pd.DataFrame:
         """One of `summaries`, for each experiment."""
         tables = {label: summarise(view, **options) for label, view in self._labelled().items()}

@@ -1,16 +1,10 @@
 """The measured time of `predict`. It depends on the architecture alone, so the members are untrained ones."""
 
-from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
-from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import stats
-from torch import Tensor
 
 from ..analysis.better import ONWARD
 from ..analysis.pools import sizes
@@ -20,26 +14,6 @@ from ..study.plan import Plan
 from ..support import timing
 
 BATCHES = (1, 128)
-
-
-def routes(device: torch.device) -> dict[str, Callable[[SubEnsemble, Tensor], Callable[[], object]]]:
-    """The ways to serve an ensemble that this machine has. Each makes a call that predicts one batch."""
-    found: dict[str, Any] = {"predict": lambda ensemble, x: partial(ensemble.predict, x)}
-    if device.type == "cpu" and find_spec("onnxruntime") and find_spec("onnxscript"):
-        found["ONNX Runtime"] = _in_onnx_runtime
-    return found
-
-
-def _in_onnx_runtime(ensemble: SubEnsemble, x: Tensor) -> Callable[[], object]:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # The sessions take turns, and the idle threads of one would otherwise spin while the next is timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    with TemporaryDirectory() as folder:
-        ensemble.export(path := f"{folder}/ensemble.onnx", example=x)
-        return partial(onnxruntime.InferenceSession(path, options).run, None, {"x": x.numpy()})
 
 
 def by_members(plan: Plan) -> pd.DataFrame:

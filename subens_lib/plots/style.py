@@ -44,7 +44,6 @@ _THEME: Any = {
     **sns.axes_style("whitegrid"),
     "font.sans-serif": ["DejaVu Sans"],
     "font.size": 9,
-    "text.parse_math": False,  # a user's names may hold dollar signs
     "grid.color": "0.92",
     "legend.frameon": False,
     "legend.fontsize": 8.5,

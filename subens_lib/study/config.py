@@ -91,7 +91,7 @@ class Config:
     dropconnect_p: float | None = _key(METHODS, PROBABILITY, None, "The same for MC-DropConnect")
     dropconnect_cut: str = _key(METHODS, CUT, "SE-1", "The same for MC-DropConnect")
 
-    recipe: str = _key(TRAINING, choice(recipes.DEFAULTS), Recipe.name, "See the [API](api.md#recipe)")
+    recipe: str = _key(TRAINING, choice(recipes.DEFAULTS), Recipe.name, "See the [recipes](training.md#recipes)")
     epochs: int = _key(TRAINING, whole(*recipes.LIMITS["epochs"]), Recipe.epochs, "For the base network and each head")
     batch_size: int = _key(TRAINING, whole(2, recipes.LIMITS["batch_size"][1]), Recipe.batch_size, "Examples in a step")
     lr: float | None = _key(TRAINING, kinds.POSITIVE, None, "The learning rate. By default the recipe's")
@@ -160,11 +160,12 @@ class Config:
     out: str | None = _key(ANALYSES, PATH, None, "Where results go, by default `runs/`. The commands have `--out`")
 
     data: str | None = _key(
-        OWN_DATA, PATH, None, "A CSV file, or a folder with a subfolder of images per class. By default the digits"
+        OWN_DATA, PATH, None, "A CSV file, or a folder with a subfolder of images per class. By default a bundled table"
     )
     target: str | None = _key(OWN_DATA, TEXT, None, "The CSV column to predict. By default the last")
     task: str | None = _key(OWN_DATA, choice(("classification", "regression")), None, "By default from the target")
     budget: float = _key(OWN_DATA, kinds.POSITIVE, 3, "In multiples of one network's FLOPs")
+    ship_to: str | None = _key(OWN_DATA, PATH, None, "The folder for the ensemble's files. By default `runs/your_own/`")
 
     @property
     def training(self) -> Recipe:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..cutting import adapting, cuts, flops, points
+from ..cutting import adapting, cuts, flops, points, replaying
 from ..data.inputs import as_example
 from ..support.runtime import as_input, seeded
 from . import params, references
@@ -62,6 +62,8 @@ class Network:
             name = "DE" if self._labels.get(name) == "DE" else name
             if name not in self._parts:
                 self._parts[name] = self._cut(name)
+            if isinstance(self._parts[name].trunk, replaying.Trunk):
+                raise ValueError(f"the study needs a network that torch.fx can trace truly around {name!r}")
             self._parts[cut] = self._parts[name]
         return self._parts[cut]
 

@@ -1,10 +1,11 @@
 """A user's training set, checked, and handed to the trainer."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch.nn import functional as F
 from ..data import inputs, streams
 from ..support import checks
 from ..support.runtime import Frozen, chunks, copied, seeded
-from .batches import StreamBatches
+from .batches import StreamBatches, TensorBatches
 from .loop import LOSSES
 from .methods import PLAIN, Method
 from .recipe import Recipe
@@ -90,10 +91,13 @@ class Fitting:
 
     def warn_if_guessing(self, trunk: nn.Module, heads: Sequence[nn.Module], units: Tensor | None) -> None:
         """About member 1, which has not been trained here. `units` are its own, in regression."""
-        rows = torch.randperm(len(self.y), generator=torch.Generator().manual_seed(0))[:256]
-        x, y, skills = self.x[rows], self.y[rows].cpu(), []
+        batches = self.stream or TensorBatches(self.x, self.y, self.recipe)
+        with seeded(0):
+            sample = list(islice(batches.epoch(0, 0), math.ceil(256 / self.recipe.batch_size)))
+        y, skills = torch.cat([targets for _, targets in sample]).cpu(), []
         for head in heads[:2]:
-            outputs = Frozen(nn.Sequential(trunk, head), x[:2], self.device).over(x).cpu().double()
+            member = Frozen(nn.Sequential(trunk, head), sample[0][0][:2], self.device)
+            outputs = torch.cat([member.over(x) for x, _ in sample]).cpu().double()
             if units is None:
                 found, truth = outputs.softmax(1), F.one_hot(y, outputs.shape[1]).double()
             elif head is heads[0]:

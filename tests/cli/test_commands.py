@@ -52,7 +52,7 @@ def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
         "--set",
         f"target={target}",
     )
-    assert "A regression task: 80 examples" in Path("{out}/quick/10_your_own/10_your_own.ipynb").read_text()
+    assert "A regression task: 60 examples" in Path("{out}/quick/10_your_own/10_your_own.ipynb").read_text()
 
 
 @pytest.mark.parametrize("count", [1, 2])

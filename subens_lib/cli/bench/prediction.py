@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor, nn
 
 from ... import models
 from ...ensemble import SubEnsemble, for_timing
-from ...pipeline.latency import routes
 from ...support import timing
 from ...support.devices import CPU
 
@@ -48,9 +48,12 @@ def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float
 
 def serving(members: int = 15, seconds: float = 10) -> pd.DataFrame:
     """One input at a time on the SVHN network: SE-1 and SE-2 against DE, each by the same route."""
+    if find_spec("onnxruntime") is None:
+        raise ValueError('this benchmark needs the extra `onnx`: run pip install ".[onnx]" in the checkout')
     net, x, rows = models.svhn_vgg().eval(), torch.rand(1, 3, 32, 32), []
     ensembles = {cut: for_timing(SubEnsemble(net, cut, members, x)) for cut in ("SE-1", "SE-2", "DE")}
-    for route, make in routes(CPU).items():
+    routes: dict[str, Callable[..., Callable[[], object]]] = {"predict": lambda own, x: partial(own.predict, x)}
+    for route, make in (routes | {"ONNX Runtime": _in_onnx_runtime}).items():
         times = timing.paired({cut: make(ensemble, x) for cut, ensemble in ensembles.items()}, CPU, seconds)
         for cut, ensemble in ensembles.items():
             speedups = {
@@ -76,6 +79,18 @@ def pretrained(members: int = 5, seconds: float = 10) -> pd.DataFrame:
         speedups = {"flop_speedup": deep.flops / shared.flops, "speedup": (times["DE"] / times["shared"]).median()}
         rows.append({"texts": texts, "tokens": tokens, "ms": times["shared"].median(), **speedups})
     return pd.DataFrame(rows)
+
+
+def _in_onnx_runtime(ensemble: SubEnsemble, x: Tensor) -> Callable[[], object]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # The sessions take turns, and the idle threads of one would otherwise spin while the next is timed.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    with TemporaryDirectory() as folder:
+        ensemble.export(path := f"{folder}/ensemble.onnx", example=x)
+        return partial(onnxruntime.InferenceSession(path, options).run, None, {"x": x.numpy()})
 
 
 def _loop(ensemble: SubEnsemble, x: Tensor) -> Tensor:
