@@ -69,6 +69,11 @@ class Cells:
         filled = self.counts[~self.texts.str.lower().isin(empty)].sum()
         return bool(self.counts[is_number].sum() > filled / 2 or not filled)
 
+    def unit(self) -> str | None:
+        """The unit, if every cell that is not empty is a number followed by the same one."""
+        units = self.texts[~self.texts.str.lower().isin(EMPTY)].str.extract(r"^[-+]?[\d.,]*\d ?([^\d\s.,]{1,8})$")[0]
+        return units.iloc[0] if units.nunique() == 1 and not units.hasnans else None
+
 
 def text_of(value: Any) -> str:
     """An empty cell is "", and 3.0 is "3": pandas makes floats of whole numbers beside an empty cell."""

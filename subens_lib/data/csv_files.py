@@ -1,6 +1,7 @@
 """A CSV file as a DataFrame. pandas reads the numbers, and every other cell stays the text that it was."""
 
 import csv
+import logging
 import warnings
 from collections.abc import Collection, Mapping
 from itertools import islice
@@ -15,8 +16,10 @@ from .cells import EMPTY, Cells, Notation
 SEPARATORS = ("\t", ";", "|", ",")
 """Where two fit, the earlier is taken: commas are also found in names and numbers."""
 SAMPLE = 200
+_SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
 TITLE = "If a title stands above the header, pass skiprows=1, or as many lines as it has"
 _SEPARATOR = "If the separator is no comma, semicolon or tab, pass sep=, such as sep=r'\\s+' for spaces"
+log = logging.getLogger("subens")
 
 
 class CsvFile:
@@ -63,7 +66,10 @@ class CsvFile:
         rows = np.logical_or.reduce(list(filled.values()))
         if not rows.any():
             raise ValueError(f"{self.path} needs a header and rows. {TITLE}")
-        return frame if rows.all() else frame[rows]
+        frame = frame if rows.all() else frame[rows]
+        if sums := [cell for cell in frame.iloc[-1] if isinstance(cell, str) and cell.strip(": ").lower() in _SUMS]:
+            log.warning("%s: its last row says %r. If that sums up the others, pass skipfooter=1.", self.path, sums[0])
+        return frame
 
     def lines(self, rows: pd.Index) -> np.ndarray:
         """The line of the file on which each of these rows of `frame` starts."""

@@ -129,6 +129,11 @@ def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool) ->
         cells = Cells(column)
         # A column of numbers with a few bad cells must not become text, but one of codes such as "A/5 21171" must.
         words = [text for text in cells.texts[cells.numbers(notation)[1]] if notation.advice(text) is None]
+        if not is_text and (unit := cells.unit()) and len(cells.texts) > min(FEW, len(column) / 2):
+            raise ValueError(
+                f"{source}: the numbers of column {name!r} have the unit {unit!r}. Take it out of the cells, "
+                f"or if they are text, pass dtype={{{name!r}: str}}"
+            )
         if is_text or len(words) > FEW or not cells.are_mostly_numbers(notation):
             return _learn_text(name, cells)
     values = numbers(column, notation, source)

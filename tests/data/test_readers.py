@@ -56,7 +56,8 @@ def test_a_csv_as_people_save_it(text, options):
         (CLEAN.replace(",", " "), "sep="),
         ('a,b\n1,"1,234.50"\n2,"2,000.10"\n3,12.5\n', "row 1 .* thousands=','"),
         ("a,b\n1,$1.50\n2,$2.50\n3,$3.10\n", "no currency"),
-        ("a,b\n5%,1\n6%,2\n", "per cent"),
+        ("a,b\n5%,1\n6%,2\n", "unit '%'"),
+        ("a,b\n5.5 mm,1\n6 mm,2\n", "unit 'mm'"),
         (CLEAN.replace("007", "007,8"), "do not fit"),
         ("a,b\n1,0.5\n2,?\n3,0.7\n", r"row 2 .* '\?'"),
         ("1,2,a\n3,4,b\n", "no header"),
@@ -96,6 +97,11 @@ def test_what_comes_late_in_a_long_file_counts_too():
     assert read(f"a,b,c\n{rows}NA,1.0,2\n", target="b").classes == ["0", "1"]
     with pytest.raises(ValueError, match="row 501 of column 'c' holds 'oops'"):
         read(f"a,b,c\n{rows}1,1,oops\n")
+
+
+def test_a_row_of_totals_warns(caplog):
+    assert len(read(CLEAN + "3.5,408,Total\n")) == 4 and "skipfooter=1" in caplog.text
+    assert len(read(CLEAN + "3.5,408,Total\n", skipfooter=1)) == 3
 
 
 def test_one_number_is_one_class_however_it_is_spelt():
