@@ -265,6 +265,8 @@ class SubEnsemble(nn.Module):
 
         It takes inputs of the shape and type of `example`, by default the ensemble's own.
         """
+        if isinstance(self.trunk, replaying.Trunk):
+            raise ValueError("a network that was cut without tracing cannot be exported. Use save and load")
         own = copied(self).cpu().eval().requires_grad_(False)
         if example is not None:
             own._rows, own._in_bytes = inputs.as_example(example, own), inputs.holds_bytes(example)

@@ -73,8 +73,8 @@ def _from_run(net: nn.Module, example: Tensor) -> Iterator[_Point]:
     ran = replaying.survey(net, example)
     for name, run in ran.runs.items():
         trunk, head = ran.weights(net, name)
-        if head and not trunk & head:
-            # Nothing but weights tells two such cuts apart, since a head reruns the layers that have none.
+        # Nothing but weights tells two such cuts apart, since a head reruns the layers that have none.
+        if list(net.get_submodule(name).parameters()) and not trunk & head:
             sizes = sum(p.numel() for p in trunk), sum(p.numel() for p in head)
             yield _Point(name, sizes[0], run.flops_before, ran.flops - run.flops_before, *sizes, run.features)
 

@@ -5,7 +5,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 from torch import Tensor, fx, nn
+from torch.utils._pytree import tree_leaves
 
 from ..support.runtime import TORCH_STATE
 
@@ -19,6 +21,7 @@ class _Proxy(fx.Proxy):
 
     def _update(self, operation: Callable[[Any, Any], fx.Proxy], other: Any) -> fx.Proxy:
         self.node = operation(self, other).node
+        self.node.meta["updates"] = True
         return self
 
     def __iadd__(self, other: Any) -> fx.Proxy:
@@ -98,7 +101,25 @@ def trace(
                     vars(module)[name] = before.get(name)
     if net.training:
         _drop_side_branches(graph, net)
+    elif example is not None and any("updates" in node.meta for node in graph.nodes):
+        try:
+            with torch.no_grad():
+                _NoViewIsUpdated(net, graph=graph).run(example.clone())
+        except RuntimeError as error:
+            raise UntraceableError(f"the trace of this {type(net).__name__} does not run ({error})") from error
     return graph
+
+
+class _NoViewIsUpdated(fx.Interpreter):
+    """In the graph, `a += b` does not reach a view of `a`. Whether that shows in the outputs depends on the input."""
+
+    def run_node(self, n: fx.Node) -> Any:
+        if "updates" in n.meta and isinstance(target := self.env[n.all_input_nodes[0]], Tensor):
+            needed = [value for node, value in self.env.items() if any(user > n for user in node.users)]
+            memory = [leaf.untyped_storage().data_ptr() for leaf in tree_leaves(needed) if isinstance(leaf, Tensor)]
+            if target.untyped_storage().data_ptr() in memory:
+                raise UntraceableError("a tensor is updated in place, and read later through a view")
+        return super().run_node(n)
 
 
 def _drop_side_branches(graph: fx.Graph, net: nn.Module) -> None:

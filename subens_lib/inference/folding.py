@@ -13,13 +13,13 @@ from ..support.runtime import copied
 ADDITIONS = (operator.add, torch.add)
 
 
-def fold(module: nn.Module) -> fx.GraphModule:
+def fold(module: nn.Module, example: Tensor) -> fx.GraphModule:
     """Batch norm joins the convolution before it, pooling goes first where it may, and ReLU works in place.
 
     Raises ValueError if `module` cannot be traced.
     """
     root = nn.Sequential(copied(module)).eval().requires_grad_(False)
-    folded = fx.GraphModule(root, trace(root))
+    folded = fx.GraphModule(root, trace(root, example=example))
     # Each call gets a layer of its own, so that changing one call leaves the others alone.
     for number, node in enumerate(folded.graph.find_nodes(op="call_module", sort=True)):
         folded.add_module(f"layer{number}", copy.copy(folded.get_submodule(str(node.target))))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import torch
@@ -132,7 +132,7 @@ def _proved_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple
     """A folded copy of `module` in the fastest layout, if that gives the same outputs, and else a plain copy."""
     plain = copied(module).cpu().eval().requires_grad_(False)
     expected = plain(rows.clone())
-    for make in (fold, copied):
+    for make in (partial(fold, example=rows), copied):
         with suppress(*NETWORK_ERRORS):
             fast = make(plain)
             layout = prefer_channels_last(fast, rows.clone(), device)

@@ -131,6 +131,20 @@ def test_a_sum_in_place_is_seen_by_every_name_and_can_be_trained(cut):
     assert metrics.error_pct(ensemble.fit(x, y, recipe=Recipe(6, 32)).predict(x).probs, y) < 5
 
 
+def test_an_update_through_a_view_counts_even_if_the_example_hides_it():
+    def forward(self, x):
+        h = self.a(x)
+        view = h[:, :2]
+        view += (x[:, :2] - 5).relu()
+        return self.b(h)
+
+    net, x = Network(forward, a=nn.Linear(4, 4), b=nn.Linear(4, 3)), torch.rand(9, 4)
+    for cut in ("b", "DE"):
+        ensemble = SubEnsemble(net, cut, 2, x)
+        ensemble.predict(x)
+        assert_faithful(ensemble, net, 20 * x)
+
+
 def test_a_value_left_in_an_attribute_crosses_the_cut_or_is_refused():
     class Leaves(nn.Linear):
         def forward(self, x):
@@ -215,8 +229,8 @@ def test_a_sum_that_broadcasts_is_not_stacked():
 def test_a_fast_route_that_is_wrong_on_real_inputs_is_not_taken(monkeypatch, route):
     real = getattr(predictor, route)
 
-    def wrong_beyond_the_example(*arguments):
-        made = real(*arguments)
+    def wrong_beyond_the_example(*arguments, **options):
+        made = real(*arguments, **options)
         made.register_forward_pre_hook(lambda _, args: (args[0].clamp(max=3),))
         return made
 
