@@ -56,6 +56,8 @@ class CsvFile:
         empty = {own: self._means_empty(own, is_text=own in as_text) for own in self.sample}
         frame = self._read(dtype=types, na_values=empty)
         frame.columns, frame.index = list(self.names), pd.RangeIndex(1, len(frame) + 1)
+        for name in (name for name in frame if frame[name].dtype == object):
+            frame[name] = pd.Categorical.from_codes(*pd.factorize(frame[name]), validate=False)  # looked through once
         filled = {name: ~is_blank(frame[name]) for name in frame}
         for name in (name for name in self.names if _is_unnamed(name)):
             if filled[name].any():

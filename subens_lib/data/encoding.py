@@ -1,6 +1,7 @@
 """A table with text, booleans and empty cells as rows of numbers, in a way that can be saved and done again."""
 
 import logging
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,6 +13,8 @@ from .cells import Cells, Notation
 
 MOST_VALUES = 64
 """Of a text column, only so many of the commonest get a column of their own."""
+MEDIAN_OF = 20_000
+"""At most, evenly spaced."""
 FEW = 20
 log = logging.getLogger("subens")
 
@@ -64,7 +67,7 @@ class Encoding:
     def apply(self, frame: pd.DataFrame, source: str, kind: type = np.float64) -> np.ndarray:
         """(rows, len(names)). The columns of `frame` are found by name."""
         positions(self.needs, list(frame.columns), source)
-        x: np.ndarray = np.empty((len(frame), len(self.names)), kind)
+        x: np.ndarray = np.empty((len(frame), len(self.names)), kind, order="F")  # much faster to fill by the column
         start = 0
         for column in (column for column in self.columns if column.names):
             own, start = x[:, start : start + len(column.names)], start + len(column.names)
@@ -80,7 +83,7 @@ class Encoding:
                 log.warning(
                     "%s is empty, unlike any in training. It gets the median.", where(frame[column.name], empty, source)
                 )
-        return x
+        return np.ascontiguousarray(x)
 
 
 def positions(wanted: list[str], given: list[str], source: str) -> list[int]:
@@ -140,10 +143,11 @@ def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool) ->
     filled = values[~np.isnan(values)]
     if not len(filled):
         return Column(name), "is empty, and left out"
+    median = float(np.median(filled[:: math.ceil(len(filled) / MEDIAN_OF)]))
     if empty := len(values) - len(filled):
         note = f"has {empty:,} empty cell{'s' * (empty > 1)}, filled with its median and marked in a column"
-        return Column(name, float(np.median(filled)), marks_empty=True), note
-    return Column(name, float(np.median(filled))), ""
+        return Column(name, median, marks_empty=True), note
+    return Column(name, median), ""
 
 
 def _learn_text(name: str, cells: Cells) -> tuple[Column, str]:

@@ -74,7 +74,7 @@ class Fitting:
         if recipe.augments and x.ndim != 4:
             raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
         if not sizes and x.ndim == 2 and x.dtype == torch.float32 and getattr(data.x, "dtype", None) != torch.float32:
-            inputs.warn_of_lost_digits(data.x[:10_000], "x")
+            inputs.warn_of_lost_digits(data.x, "x")
         self.x, self.y = x, self._scaled(y)
 
     def whole(self, net: nn.Module, seed: int, name: str, method: Method = PLAIN) -> None:
