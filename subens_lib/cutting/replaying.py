@@ -24,6 +24,19 @@ _PLAYING: ContextVar[tuple[nn.Module, dict[str, Iterator[Any]]]] = ContextVar("p
 _RECORDING: ContextVar[dict[str, list[Any]]] = ContextVar("recording")
 
 
+class _Record:
+    """A submodule's output. Copying it costs time, so that is only done where the network may change it in place."""
+
+    def __init__(self, value: Any, may_change: bool = False) -> None:
+        tensors = [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, Tensor)]
+        self.copies = may_change or any(tensor.is_inference() for tensor in tensors)  # those count no changes
+        self.value = _cloned(value) if self.copies else value
+        self._versions = [] if self.copies else [(tensor, tensor._version) for tensor in tensors]
+
+    def is_changed(self) -> bool:
+        return any(tensor._version != version for tensor, version in self._versions)
+
+
 @dataclass
 class Run:
     """One submodule in a pass. Time counts the starts and ends of submodules."""
@@ -34,6 +47,8 @@ class Run:
     features: int
     """The size of its first input."""
     changes_input: bool = False
+    output_is_changed: bool = False
+    """In place, by what runs later."""
 
 
 @dataclass
@@ -77,18 +92,20 @@ class Survey:
 
 def survey(net: nn.Module, example: Tensor) -> Survey:
     found, clock = Survey(), count()
-    versions: dict[str, list[tuple[Tensor, int]]] = {}
+    inputs: dict[str, _Record] = {}
+    outputs: list[tuple[str, _Record]] = []
 
     def starts(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-        versions[name] = [(tensor, tensor._version) for tensor in tensors if not tensor.is_inference()]
+        inputs[name] = _Record(tensors)
         now, size = next(clock), tensors[0].numel() if tensors else 0
         found.called.add(name)
         for outer in _with_outer(name):
             found.runs.setdefault(outer, Run(now, now, counter.get_total_flops(), size))
 
-    def ends(name: str, *_: Any) -> None:
-        found.runs[name].changes_input |= any(tensor._version != before for tensor, before in versions.pop(name, []))
+    def ends(name: str, module: nn.Module, args: Any, output: Any) -> None:
+        found.runs[name].changes_input |= inputs[name].is_changed()
+        outputs.append((name, _Record(output)))
         now = next(clock)
         for outer in _with_outer(name):
             found.runs[outer].last = now
@@ -103,6 +120,8 @@ def survey(net: nn.Module, example: Tensor) -> Survey:
     finally:
         for hook in hooks:
             hook.remove()
+    for name, record in outputs:
+        found.runs[name].output_is_changed |= record.is_changed()
     found.flops = counter.get_total_flops()
     return found
 
@@ -110,7 +129,7 @@ def survey(net: nn.Module, example: Tensor) -> Survey:
 def split(net: nn.Module, cut: str, found: Survey) -> tuple[nn.Module, nn.Module]:
     trunk, head = copied(net), copied(net)
     for name in found.before(net, cut):
-        trunk.get_submodule(name).register_forward_hook(partial(_record, name))
+        trunk.get_submodule(name).register_forward_hook(partial(_record, name, found.runs[name].output_is_changed))
         _replace(head, name, _Replayed(name))
     for name in found.after(net, cut):
         _replace(trunk, name, _Beyond(trunk.get_submodule(name)))
@@ -130,7 +149,7 @@ class Features:
         return len(self.x)
 
     def clone(self) -> Self:
-        return self  # each head copies what it reads
+        return self  # a head copies what it may change
 
 
 class _Side(nn.Module):
@@ -197,9 +216,10 @@ class _Replayed(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         source, records = _PLAYING.get()
-        for record in records.get(self._name, ()):
-            return _cloned(record)
-        return source.get_submodule(self._name)(*args, **kwargs)  # a branch that the trunk did not take
+        record = next(records.get(self._name, iter(())), None)
+        if record is None or record.is_changed():  # on a branch that the trunk, or the example, did not take
+            return source.get_submodule(self._name)(*args, **kwargs)
+        return _cloned(record.value) if record.copies or self.training else record.value
 
     def __getattr__(self, name: str) -> Any:
         playing = _PLAYING.get(None)
@@ -212,12 +232,11 @@ def reaches_into_trunk(module: nn.Module) -> bool:
     return any(isinstance(part, _Replayed) for part in module.modules())
 
 
-def _record(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
-    _RECORDING.get({}).setdefault(name, []).append(_cloned(output))
+def _record(name: str, is_changed: bool, module: nn.Module, inputs: Any, output: Any) -> None:
+    _RECORDING.get({}).setdefault(name, []).append(_Record(output, is_changed or module.training))
 
 
 def _cloned(value: Any) -> Any:
-    """The network's code may go on to change a tensor in place."""
     return pytree.tree_map_only(Tensor, torch.clone, value)
 
 

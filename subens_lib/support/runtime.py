@@ -61,7 +61,10 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. Each submodule gets its own mode back."""
     modes = [(part, part.training) for part in module.modules()]
-    module.eval()
+    if any(mode for _, mode in modes):
+        module.eval()
+    else:
+        modes = []  # setting them takes as long as a small prediction
     try:
         with torch.no_grad():
             yield

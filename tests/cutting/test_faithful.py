@@ -145,6 +145,17 @@ def test_an_update_through_a_view_counts_even_if_the_example_hides_it():
         assert_faithful(ensemble, net, 20 * x)
 
 
+def test_a_change_in_place_on_a_branch_that_the_example_does_not_take():
+    def forward(self, x):
+        h = self.a(x)
+        return self.b(h.mul_(2) if x.max() > 5 else h)
+
+    net, x = Network(forward, a=nn.Linear(4, 4), b=nn.Linear(4, 3)), torch.rand(9, 4)
+    ensemble = SubEnsemble(net, "b", 2, x)
+    ensemble.heads[1].load_state_dict(ensemble.heads[0].state_dict())
+    torch.testing.assert_close(ensemble(20 * x), net(20 * x).expand(2, -1, -1))
+
+
 def test_a_value_left_in_an_attribute_crosses_the_cut_or_is_refused():
     class Leaves(nn.Linear):
         def forward(self, x):

@@ -54,7 +54,7 @@ def serving(members: int = 15, seconds: float = 10) -> pd.DataFrame:
     ensembles = {cut: for_timing(SubEnsemble(net, cut, members, x)) for cut in ("SE-1", "SE-2", "DE")}
     routes: dict[str, Callable[..., Callable[[], object]]] = {"predict": lambda own, x: partial(own.predict, x)}
     for route, make in (routes | {"ONNX Runtime": _in_onnx_runtime}).items():
-        times = timing.paired({cut: make(ensemble, x) for cut, ensemble in ensembles.items()}, CPU, seconds)
+        times = _in_runs({cut: make(ensemble, x) for cut, ensemble in ensembles.items()}, seconds, 20)
         for cut, ensemble in ensembles.items():
             speedups = {
                 "flop_speedup": ensembles["DE"].flops / ensemble.flops,
@@ -75,10 +75,22 @@ def pretrained(members: int = 5, seconds: float = 10) -> pd.DataFrame:
         words = torch.randint(1000, 20_000, (texts, tokens))
         x = {"input_ids": words, "attention_mask": torch.ones_like(words)}
         shared, deep = (for_timing(SubEnsemble(net, cut, members, x)) for cut in ("bert.encoder.layer.5", "DE"))
-        times = timing.paired({"shared": partial(shared.predict, x), "DE": partial(deep.predict, x)}, CPU, seconds)
+        times = _in_runs(
+            {"shared": partial(shared.predict, x), "DE": partial(deep.predict, x)}, seconds, 10 if texts == 1 else 1
+        )
         speedups = {"flop_speedup": deep.flops / shared.flops, "speedup": (times["DE"] / times["shared"]).median()}
         rows.append({"texts": texts, "tokens": tokens, "ms": times["shared"].median(), **speedups})
     return pd.DataFrame(rows)
+
+
+def _in_runs(calls: dict[str, Callable[[], object]], seconds: float, length: int) -> pd.DataFrame:
+    """A turn is several calls, as on a server. One short call by itself would mostly refill the other's cache."""
+
+    def run(call: Callable[[], object]) -> None:
+        for _ in range(length):
+            call()
+
+    return timing.paired({name: partial(run, call) for name, call in calls.items()}, CPU, seconds) / length
 
 
 def _in_onnx_runtime(ensemble: SubEnsemble, x: Tensor) -> Callable[[], object]:
