@@ -5,10 +5,10 @@ import sys
 
 import pandas as pd
 import pytest
-from conftest import subens
+from conftest import real_file, subens
 
 from subens_lib import models
-from subens_lib.cli.bench import PARTS, prediction, scaling, training
+from subens_lib.cli.bench import PARTS, prediction, readers, scaling, tables, training
 
 
 def test_the_command_names_the_parts_in_a_new_process():
@@ -42,3 +42,14 @@ def test_training_benchmarks(monkeypatch):
     assert (training.cached_features(examples=32, rounds=1)["speedup"] > 0).all()
     assert list(training.shared_batches("digits", examples=128, epochs=1)["batches"]) == ["own", "shared"]
     assert (training.cuda_graphs("cpu", members=1, steps=1)["graphs_ms"] > 0).all()
+
+
+def test_the_readers_are_compared_with_the_plain_calls():
+    table = readers.measure(rows=50, photos=2, rounds=1)
+    assert len(table) == 4 and (table["time_ratio"] > 0).all() and table["memory_ratio"].count() == 3
+
+
+def test_the_tables_are_scored_and_covered():
+    real_file("tables/concrete.csv")
+    assert tables.regressor(splits=2, steps=10)["covered_pct"].between(75, 100).all()
+    assert tables.coverage(splits=5, lengths=(1,))["conformal_pct"].between(86, 94).all()

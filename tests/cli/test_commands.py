@@ -6,7 +6,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from conftest import ROOT, subens, write_params
+from conftest import ROOT, cells, execute, real_file, subens, write_params
 
 from subens_lib.cli import main
 from subens_lib.support import files
@@ -53,6 +53,19 @@ def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
         f"target={target}",
     )
     assert "A regression task: 60 examples" in Path("{out}/quick/10_your_own/10_your_own.ipynb").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "answer"), [("penguins", "species", "'Adelie'"), ("mpg", "mpg", "tensor([")]
+)
+def test_your_own_takes_an_untidy_table_and_a_new_process_predicts(name, target, answer, capsys):
+    data = real_file(f"tables/{name}.csv")
+    shown = execute(
+        cells(ROOT / "notebooks/10_your_own.ipynb"), data=str(data), target=target, ship_to="shipped", epochs=20
+    )
+    doubtful = next(table for table in shown if isinstance(table, pd.DataFrame) and table.index.name == "line")
+    assert list(pd.read_csv(data)[target][doubtful.index - 2]) == list(doubtful["truth"])
+    assert answer in capsys.readouterr().out and len(Path("shipped/predict.py").read_text().splitlines()) == 3
 
 
 @pytest.mark.parametrize("count", [1, 2])
