@@ -14,7 +14,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from conftest import ROOT, cells, execute, real_file, subens
+from first_release_networks import SideBranch, UpdatedView
+from safetensors.torch import load_file
 
 import subens_lib
 from subens_lib import SubEnsemble, metrics, models
@@ -147,3 +150,12 @@ def test_the_readmes_program_runs(unpacked):
     exec(snippet, names := {})
     ensemble = SubEnsemble.load("ensemble.safetensors", models.digits_cnn())
     assert metrics.error_pct(ensemble.predict(names["x"][1500:]).probs, names["y"][1500:]) < 15
+
+
+@pytest.mark.parametrize("kind", [SideBranch, UpdatedView])
+def test_an_ensemble_opens_though_its_network_is_now_cut_in_another_way(kind):
+    path, net, x = ROOT / f"tests/format-1/{kind.__name__}.safetensors", kind().eval(), torch.randn(5, 4)
+    ensemble, saved = SubEnsemble.load(path, net), load_file(path)
+    own = {name.split(".", 2)[2]: tensor for name, tensor in saved.items() if name.startswith("heads.1.")}
+    net.load_state_dict(own | {name[6:]: tensor for name, tensor in saved.items() if name.startswith("trunk.")})
+    torch.testing.assert_close(ensemble(x)[1], net(x))
