@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 
 from ..support.runtime import copied, evaluating
 from . import flops
+from .tracing import with_outer
 
 _PLAYING: ContextVar[tuple[nn.Module, dict[str, Iterator[Any]]]] = ContextVar("playing")
 """While a head runs: the trunk's network, and the records that are left."""
@@ -100,14 +101,14 @@ def survey(net: nn.Module, example: Tensor) -> Survey:
         inputs[name] = _Record(tensors)
         now, size = next(clock), tensors[0].numel() if tensors else 0
         found.called.add(name)
-        for outer in _with_outer(name):
+        for outer in with_outer(name):
             found.runs.setdefault(outer, Run(now, now, counter.get_total_flops(), size))
 
     def ends(name: str, module: nn.Module, args: Any, output: Any) -> None:
         found.runs[name].changes_input |= inputs[name].is_changed()
         outputs.append((name, _Record(output)))
         now = next(clock)
-        for outer in _with_outer(name):
+        for outer in with_outer(name):
             found.runs[outer].last = now
 
     hooks = []
@@ -249,8 +250,3 @@ def _replace(net: nn.Module, name: str, new: nn.Module) -> None:
 
 def _holds_tensors(module: nn.Module) -> bool:
     return any(True for _ in module.parameters()) or any(True for _ in module.buffers())
-
-
-def _with_outer(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]

@@ -150,10 +150,15 @@ def starts(graph: fx.Graph) -> dict[str, int]:
     for position, node in enumerate(graph.nodes):
         for scope in scopes(node):
             # A ModuleList is never called, so it only shows in the names of its items.
-            parts = scope.split(".")
-            for depth in range(1, len(parts) + 1):
-                found.setdefault(".".join(parts[:depth]), position)
+            for name in with_outer(scope):
+                found.setdefault(name, position)
     return found
+
+
+def with_outer(name: str) -> list[str]:
+    """The submodules that hold the one called `name`, outermost first, and then itself."""
+    parts = name.split(".")
+    return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
 
 
 def crossings(graph: fx.Graph) -> Iterator[list[fx.Node]]:

@@ -99,10 +99,12 @@ def like_example(x: Any, example: Tensor) -> Any:
 
 def warn_of_lost_digits(rows: Any, name: str) -> None:
     """float32 keeps about seven digits, which is too few for a column such as 1.7e9 + 100 x."""
-    frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(as_tensor(rows, name).cpu().double().numpy())
-    for column, values in (
-        frame.iloc[:: max(1, len(frame) // 10_000)].select_dtypes(["integer", "floating"], exclude="timedelta").items()
-    ):
+    spacing = max(1, len(rows) // 10_000)
+    if isinstance(rows, pd.DataFrame):
+        sample = rows.iloc[::spacing]
+    else:
+        sample = pd.DataFrame(as_tensor(rows, name)[::spacing].cpu().double().numpy())
+    for column, values in sample.select_dtypes(["integer", "floating"], exclude="timedelta").items():
         low, high = float(values.min()), float(values.max())
         step = abs(high) * np.finfo(np.float32).eps
         if high - low < 100 * step and values.nunique() > 2 * values.astype(np.float32).nunique() + 1:

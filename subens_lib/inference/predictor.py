@@ -75,9 +75,8 @@ class Predictor:
             return self.plain(x)
 
     def _prepare(self, trunk: nn.Module, heads: Sequence[nn.Module], rows: Tensor) -> None:
-        self.trunk, self.layout = _proved_copy(trunk, rows, self.device)
-        self.features = copied(trunk).cpu().eval()(rows.clone())
-        copies, layouts = zip(*(_proved_copy(head, self.features, self.device) for head in heads), strict=True)
+        self.trunk, self.layout, self.features = _proved_copy(trunk, rows, self.device)
+        copies, layouts, _ = zip(*(_proved_copy(head, self.features, self.device) for head in heads), strict=True)
         self.convolves = any(p.ndim > 2 for p in heads[0].parameters())
         if len(set(layouts)) == 1:
             self.heads, self.head_layout = list(copies), layouts[0]
@@ -128,8 +127,13 @@ def _on_cpu(module: AnyModule) -> AnyModule:
     return module if all(weight.is_cpu for weight in module.parameters()) else copied(module).cpu()
 
 
-def _proved_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple[nn.Module, torch.memory_format]:
-    """A folded copy of `module` in the fastest layout, if that gives the same outputs, and else a plain copy."""
+def _proved_copy(
+    module: nn.Module, rows: Tensor, device: torch.device
+) -> tuple[nn.Module, torch.memory_format, Tensor]:
+    """A folded copy of `module` in the fastest layout, if that gives the same outputs, and else a plain copy.
+
+    Those outputs come with it.
+    """
     plain = copied(module).cpu().eval().requires_grad_(False)
     expected = plain(rows.clone())
     for make in (partial(fold, example=rows), copied):
@@ -137,8 +141,8 @@ def _proved_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple
             fast = make(plain)
             layout = prefer_channels_last(fast, rows.clone(), device)
             if agree(fast(in_layout(rows.clone(), layout)), expected):
-                return fast.to(device), layout
-    return plain.to(device), torch.contiguous_format
+                return fast.to(device), layout, expected
+    return plain.to(device), torch.contiguous_format, expected
 
 
 def _stack(heads: Sequence[fx.GraphModule], features: Tensor) -> fx.GraphModule | None:

@@ -16,7 +16,7 @@ from ..data import inputs, streams
 from ..support import checks
 from ..support.runtime import Frozen, chunks, copied, seeded
 from .batches import StreamBatches, TensorBatches
-from .loop import LOSSES
+from .loop import LOSSES, checked_loss
 from .methods import PLAIN, Method
 from .recipe import Recipe
 from .trainer import Trainee, Trainer
@@ -145,11 +145,6 @@ def _own(given: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> Los
     def loss(outputs: Tensor, targets: Tensor) -> Tensor:
         if outputs.ndim == 3:
             return torch.stack([loss(*own) for own in zip(outputs.unbind(1), targets.unbind(1), strict=True)], dim=1)
-        value = given(outputs, targets)
-        if not isinstance(value, Tensor) or value.requires_grad != outputs.requires_grad:
-            raise TypeError("loss must return a tensor that torch computed from `outputs`")
-        if value.shape not in ((), (1,), (len(outputs),), (len(outputs), 1)):
-            raise ValueError(f"loss must give one number, or one per example, not {list(value.shape)}")
-        return value.reshape(-1)
+        return checked_loss(given(outputs, targets), outputs, "loss").reshape(-1)
 
     return loss

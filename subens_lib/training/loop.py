@@ -30,6 +30,15 @@ def gaussian_nll(outputs: Tensor, targets: Tensor) -> Tensor:
 LOSSES: dict[str, Loss] = {"classification": cross_entropy, "regression": gaussian_nll}
 
 
+def checked_loss(value: object, outputs: Tensor, name: str) -> Tensor:
+    """What a user's loss, called `name`, gave for `outputs`."""
+    if not isinstance(value, Tensor) or value.requires_grad != outputs.requires_grad:
+        raise TypeError(f"{name} must return a tensor that torch computed from `outputs`")
+    if value.shape not in ((), (1,), (len(outputs),), (len(outputs), 1)):
+        raise ValueError(f"{name} must give one number, or one per example, not {list(value.shape)}")
+    return value
+
+
 class Checkpoint(Protocol):
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> int:
         """Load what an interrupted run left, and return the number of epochs that it had finished."""

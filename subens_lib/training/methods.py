@@ -11,7 +11,7 @@ from ..cutting.cuts import Parts
 from ..support.runtime import Frozen, copied, derive_seed
 from . import dropout
 from .batches import rearranged
-from .loop import Loss
+from .loop import Loss, checked_loss
 
 
 @dataclass(frozen=True)
@@ -240,11 +240,6 @@ class Own(Method):
 
     def loss(self, usual: Loss, indices: Sequence[int]) -> Loss:
         def checked(outputs: Tensor, targets: Tensor) -> Tensor:
-            value = self.given.loss(outputs, targets)
-            if not (isinstance(value, Tensor) and value.requires_grad):
-                raise TypeError(f"{self.name}.loss must return a tensor that torch computed from `outputs`")
-            if value.shape not in ((), (1,), (len(outputs),), (len(outputs), 1)):
-                raise ValueError(f"{self.name}.loss must give one number, or one per example, not {list(value.shape)}")
-            return value
+            return checked_loss(self.given.loss(outputs, targets), outputs, f"{self.name}.loss")
 
         return checked if hasattr(self.given, "loss") else usual

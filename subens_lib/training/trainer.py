@@ -87,7 +87,7 @@ class Trainer:
             and len(set(layers)) == len(layers)
             and sum(p.numel() for p in head.parameters()) <= STACK_PARAMETERS
         )
-        self.graphs = cuda_graphs and method.captures and not self.stacks and not isinstance(head, replaying.Head)
+        self.graphs = cuda_graphs and method.captures and not self.stacks
 
     @cached_property
     def batches(self) -> TensorBatches:
