@@ -21,12 +21,15 @@ def refresh(path: Path) -> None:
         if cell.cell_type == "code":
             for output in cell.outputs:
                 output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
-            cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
+            cell.outputs = [output for output in cell.outputs if not _serves_a_widget(output)]
     nbformat.write(notebook, path)
 
 
-def _is_progress_bar(output: nbformat.NotebookNode) -> bool:
-    return output.output_type == "display_data" and "step/s]" in output.data.get("text/plain", "")
+def _serves_a_widget(output: nbformat.NotebookNode) -> bool:
+    """A progress bar, or the hidden picture that stands in for a panel's widget."""
+    data = output.get("data", {})
+    is_bar = any(unit in data.get("text/plain", "") for unit in ("step/s]", "member/s]", "s/member]"))
+    return is_bar or "subens-still" in data.get("text/html", "")
 
 
 if __name__ == "__main__":

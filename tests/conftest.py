@@ -5,6 +5,7 @@ import os
 import re
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 import torch
@@ -15,10 +16,12 @@ from subens_lib import models
 from subens_lib.cli import app
 from subens_lib.pipeline import experiment
 from subens_lib.pipeline.running import Run
+from subens_lib.plots.sketch import Sketch
 from subens_lib.study import datasets, params
 from subens_lib.study.store import Store
 from subens_lib.support import timing
 
+plt.switch_backend("agg")
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TINY = {"dataset": "digits", "train_size": 130, "test_size": 60, "members": 3, "epochs": 2, "batch_size": 32}
@@ -130,7 +133,18 @@ def execute(sources, **parameters):
         exec(compile(ast.Module(statements, []), "<cell>", "exec"), names)
         if last:
             shown.append(eval(ast.unparse(last), names))
+    plt.close("all")
     return shown
+
+
+def sweep(scene):
+    """Every pair of positions of the first two sliders, and each of a third, without the cost of the picture."""
+    limits = [axes.axis() for axes in scene.axes]
+    (a, first), (b, second) = [*scene.sliders.items(), *scene.sliders.items()][:2]
+    reached = [{a: i, b: j} for i in first.options for j in second.only.get(i) or second.options]
+    reached += [{name: at} for name in list(scene.sliders)[2:] for at in scene.sliders[name].options]
+    assert all(scene.move(**positions) for positions in reached)
+    assert isinstance(scene, Sketch) or [axes.axis() for axes in scene.axes] == limits
 
 
 def pretrained(load, name, **options):

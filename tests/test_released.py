@@ -86,6 +86,12 @@ def test_a_copied_notebook_shows_its_tables(study, name):
     assert any(isinstance(value, pd.DataFrame) and len(value) for value in shown)
 
 
+@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if list(ROOT.glob(f"figures/paper/{name}/*.csv"))])
+def test_a_notebook_copied_alone_shows_the_paper_profile(unpacked, name):
+    shown = execute(cells(unpacked / f"notebooks/{name}.ipynb"))
+    assert "Profile paper" in repr(shown[0]) and any(isinstance(value, pd.DataFrame) for value in shown)
+
+
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_copied_notebook_trains_with_a_parameter_set(study, monkeypatch, name):
     monkeypatch.setattr(Scene, "save", lambda *_: None)  # the pictures are drawn all the same
@@ -114,6 +120,8 @@ def test_a_store_gives_its_tables_with_no_training(study, tmp_path, monkeypatch,
     for path in compared:
         old = pd.read_csv(path).drop(columns=["low", "high"], errors="ignore")
         new = pd.read_csv(tmp_path / path.relative_to(study / "runs"))
+        if "threshold" in old:  # there are more of them now
+            new = new[new["threshold"].isin(old["threshold"])].reset_index(drop=True)
         pd.testing.assert_frame_equal(new[list(old)], old, rtol=1e-3, atol=1e-4, obj=str(path), check_dtype=False)
     assert len(compared) > 20
 

@@ -16,6 +16,8 @@ from . import pools, quality
 from .comparison import Comparison
 from .pools import Tables
 
+NEARLY_SURE = (0.995, 0.998, 0.999, 0.9995, 0.9998, 0.9999, 0.99999, 0.999999)
+"""A network that has trained for long puts most of its answers above 0.99."""
 COVERAGES = np.arange(1, 21) / 20
 SUMMED_UP = torch.tensor([threshold for threshold in THRESHOLDS if 0.5 <= threshold <= 0.9], dtype=torch.float64)
 """A curve's mean height at these thresholds stands for it when two are compared."""
@@ -23,13 +25,14 @@ SUMMED_UP = torch.tensor([threshold for threshold in THRESHOLDS if 0.5 <= thresh
 
 def tables(outputs: Outputs) -> Tables:
     labels, kept, risks, comparison = outputs.labels(), [], [], Comparison(outputs)
+    thresholds = THRESHOLDS + NEARLY_SURE
     for ensemble, seed in outputs.each():
         growing = (pools.growing(outputs.of(ensemble, split, seed)) for split in ("test", "ood"))
         for m, (inside, outside) in enumerate(zip(*growing, strict=True), start=1):
             height = pools.estimated(partial(_mean_accuracy, labels), (ensemble, seed), inside, outside)
             comparison.add(ensemble.method, m, height)
             which = {"method": ensemble.method, "members": m}
-            curve = metrics.accuracy_against_confidence(inside.whole.probs, labels, outside.whole.probs)
+            curve = metrics.accuracy_against_confidence(inside.whole.probs, labels, outside.whole.probs, thresholds)
             right = curve.pop("accuracy").fillna(0) * (curve["kept_id"] + curve["kept_ood"])
             kept.append(pd.DataFrame({**which, **curve, "right": right}))
             risks.append(pd.DataFrame({**which, "coverage": COVERAGES, "error_pct": _risk(inside.whole.probs, labels)}))

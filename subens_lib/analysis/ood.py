@@ -38,17 +38,28 @@ def tables(outputs: Outputs) -> Tables:
                     rows.append({**which, "seed": seed, "scaling": scaling, "score": score, **found})
                     curve[score] = _roc(own, other)
                 curves.append(pd.DataFrame(which | curve))
-            shares = {
-                name: (pooled.entropy.clamp(max=top).histc(BINS, 0, top) / len(pooled.entropy)).numpy()
-                for name, pooled in zip(("id", *SCALINGS), (inside, *outsides), strict=True)
-            }
-            histograms.append(pd.DataFrame({**which, "entropy": (np.arange(BINS) + 0.5) * top / BINS, **shares}))
+            histograms.append(pd.DataFrame(which | _histograms(inside, outsides[0], outsides[1], top)))
     return {
         "detection": pd.DataFrame(rows),
         "roc": pools.seed_means(curves, ["method", "members", "scaling", "fpr"]).round(4),
         "histograms": pools.seed_means(histograms, ["method", "members", "entropy"]).round(4),
         "differences": comparison.table(),
     }
+
+
+def _histograms(inside: Classified, alike: Classified, unscaled: Classified, top: float) -> dict[str, np.ndarray]:
+    """The share of each set in each bin. Those of the maximum probability run to 1, and the others to `top`."""
+    columns = {"entropy": (np.arange(BINS) + 0.5) * top / BINS}
+    for name, pooled in {"id": inside, "alike": alike, "unscaled": unscaled}.items():
+        columns[name] = _shares(pooled.entropy, top)
+    for name, pooled in {"id": inside, "alike": alike}.items():
+        columns[f"{name}_max_probability"] = _shares(pooled.probs.amax(1), 1)
+        columns[f"{name}_mutual_information"] = _shares(pooled.mutual_information, top)
+    return columns
+
+
+def _shares(values: Tensor, top: float) -> np.ndarray:
+    return (values.clamp(max=top).histc(BINS, 0, top) / len(values)).numpy()
 
 
 def _doubts(inside: Classified, outside: Classified) -> list[tuple[str, Tensor, Tensor]]:

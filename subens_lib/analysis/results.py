@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,10 @@ class View:
     def deepest(self) -> str:
         return self.plain_cuts[-1]
 
+    def rival(self, cut: str) -> str:
+        """What to show beside `cut`: the deepest cut, and beside that one the shallowest."""
+        return self.plain_cuts[0] if cut == self.deepest else self.deepest
+
     def largest(self, method: str) -> int:
         return int(self.about.get("largest", {}).get(method, self.about["members"]))
 
@@ -85,6 +90,20 @@ class View:
         """Empty unless the paper has this data set and this network."""
         table = paper.classification(self.about["dataset"])
         return table if paper.NETWORKS.get(self.about["dataset"]) == self.about["network"] else table[:0]
+
+    def papers_error(self, method: str, m: int) -> float:
+        """NaN where the paper has none."""
+        errors = self.papers_scores.set_index(["method", "members"])["error_pct"]
+        return float(errors.get((method, m), math.nan))
+
+    def papers_gain(self, method: str, m: int, against: str) -> float:
+        """The paper's error minus that of a reference of `differences.csv`."""
+        reference = self.papers_error(method, 1) if against == "M = 1" else self.papers_error(against, m)
+        return self.papers_error(method, m) - reference
+
+    @property
+    def profile(self) -> str:
+        return str(self.results.provenance["profile"])
 
     @property
     def is_short(self) -> bool:
@@ -100,7 +119,7 @@ class View:
         stops = [f"{cut} stops at M = {self.largest(cut)}" for cut in self.cuts if self.largest(cut) < about["members"]]
         return (
             f"{about['title']}: {notes['train']}, {notes['test']}.{ood}{network} "
-            f"Profile {self.results.provenance['profile']}: {recipe['name']} recipe{precision}, "
+            f"Profile {self.profile}: {recipe['name']} recipe{precision}, "
             f"{_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
         ) + (f" {', '.join(stops)}." if stops else "")
 
@@ -108,6 +127,16 @@ class View:
 def published(name: str, profile: str | None = None) -> Results:
     """The published results of a notebook: of `profile`, or else the fullest."""
     return Results(folders.published(name, profile, PROVENANCE))
+
+
+def fullest_views(name: str) -> list[View]:
+    """What a notebook shows by default. An experiment that has no full-length members yet comes from `laptop`."""
+    found = published(name)
+    views = {view.name: view for view in found.views}
+    with suppress(FileNotFoundError):
+        if found.provenance["profile"] == "paper":
+            views |= {view.name: view for view in published(name, "laptop").views if view.name not in views}
+    return list(views.values())
 
 
 def publish(folder: Path, root: Path) -> Path:

@@ -23,6 +23,8 @@ LEVELS = (0.95, 0.99)
 SURE = 0.9
 """The confidence above which a mistake counts as a confident one."""
 SHOWN = 12
+EVERY_M = 15
+"""Up to here every M is weighed against DE, and beyond it only the largest."""
 ORDERS = 5
 """DE's curve is the mean over this many choices of its members, since member 1 may be lucky or not."""
 
@@ -79,7 +81,7 @@ def _closeness(outputs: Outputs) -> Iterator[dict[str, Any]]:
     curve = [[one.typical_nll(m) for one in deep] for m in deep_sizes]
     for cut, ensemble in cuts.items():
         each = [_Calibrated(outputs, ensemble, seed) for seed in seeds]
-        for m in pools.sizes(each[0].members):
+        for m in sorted({*range(1, min(each[0].members, EVERY_M) + 1), each[0].members}):
             scores = [each[seed].scores(m, full[seed]) for seed in seeds]
             nll = [own["nll"] for own in scores]
             found = {

@@ -83,13 +83,16 @@ def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> No
     experiments = read(request.paths, request.overrides)
 
     from ..pipeline.running import Run
-    from ..study import networks
+    from ..study import estimate, networks
     from ..study.store import Store
 
     if not dry_run:
         _check_folders(request, experiments)
-    for config in (config for experiment in experiments.values() for config in experiment.configs):
+    configs = [config for experiment in experiments.values() for config in experiment.configs]
+    for config in configs:
         networks.check(config)  # for every file, before the first one downloads its data
+    for line in estimate.before_downloads(configs, any(one.notebook.needs_ood for one in experiments.values())):
+        print(line, flush=True)
     store, work = Store(folders.store()), _worker(where, request.out or folders.runs())
     device = getattr(work, "own_device", None)
     runs = {file: Run(one, store, request.publish_in(file), device) for file, one in experiments.items()}

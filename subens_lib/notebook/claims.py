@@ -1,3 +1,52 @@
-"""The claims under the name by which the notebooks know them."""
+"""The paper's claims as notebook 99 shows them: the evidence for each, and one scorecard."""
 
+from collections.abc import Callable, Iterable, Mapping
+
+import pandas as pd
+
+from ..analysis import claims
 from ..analysis.claims import *  # noqa: F403
+from ..analysis.results import View
+from ..plots import style
+from .table import MISSING, Table
+
+_NO_FIGURE = "A dash under the paper: it has a plot or words for this, and no number."
+_NOTHING = "These results have nothing on this claim: see the list of runs under the scorecard."
+
+
+def evidence(claim: Callable[[View], Iterable[claims.Effect]], views: Iterable[View]) -> pd.DataFrame:
+    table = claims.judge(claim, views)
+    if table.empty:
+        return Table(table, _NOTHING)
+    caption = ["Each effect with its 95% interval, and the range in which the claim puts it."]
+    if table["paper"].isna().any():
+        caption.append(_NO_FIGURE)
+    if table["low"].isna().any():
+        caption.append("A dash for an interval: too few members or seeds, or another recipe than the paper's.")
+    if len(titles := table.index.unique("data")) == 1:
+        caption.append(f"Data: {titles[0]}.")
+    return Table(table, *caption)
+
+
+def scorecard(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """A row for each claim that has evidence, on the first of its data sets."""
+    rows = {}
+    for claim, table in tables.items():
+        if table.empty:
+            continue
+        data = table.index[0][0]
+        effects = table.loc[data]
+        deciding = effects[effects["verdict"] == claims.worst(effects["verdict"])].iloc[0]
+        digits = ".2f" if abs(deciding.value) >= 0.1 else ".3f"
+        spread = "counted" if deciding.low == deciding.high else style.interval(deciding, digits)
+        rows[claim] = {
+            "deciding effect": f"{data}. {deciding.name}",
+            "the paper": MISSING if pd.isna(deciding.paper) else format(deciding.paper, digits),
+            "ours (95% interval)": f"{deciding.value:{digits}} ({spread})",
+            "run": deciding.run,
+            "verdict": claims.together(effects["verdict"]),
+        }
+    if not rows:
+        return Table(pd.DataFrame(), "There are no results to judge yet: see the list of runs below.")
+    caption = "A claim holds if all of its effects do. Each row shows the first effect that decides its verdict."
+    return Table(pd.DataFrame.from_dict(rows, orient="index"), caption, _NO_FIGURE)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..analysis.results import View
-from ..plots.scene import Scene, cut_slider
+from ..plots.scene import Scene
+from ..plots.sliders import cut_slider
 from ..study import folders, references
 from ..study.catalogue import KNOWN
 from .panel import Panel

@@ -7,10 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import ipywidgets as widgets
+from IPython.display import display
 
-from ..plots.scene import Scene, Slider
+from ..plots.scene import Scene
+from ..plots.sliders import Slider
 
 _LABEL = {"description_width": "75px"}
+# JupyterLab saves a widget's output but not its state, and on reopening shows an error in its place. So a hidden copy
+# of the picture follows each panel, and these rules swap the two wherever the widget has not come to life.
+_LIFELESS = '.jp-OutputArea-child:has([data-mime-type*="widget-view"]):not(:has(.widget-vbox))'
+_SWAP = (
+    f"{_LIFELESS}:has(+ * .subens-still) {{display: none}} {_LIFELESS} + * .subens-still {{display: block !important}}"
+)
+HINT = "Run > Run All Cells gives this picture its sliders."
 
 
 class Panel:
@@ -60,15 +69,15 @@ class Panel:
     def _row(self, own: Slider, value: Any) -> widgets.HBox:
         slider = widgets.SelectionSlider(
             options=[(words, option) for option, words in own.options.items()],
-            value=value if value in own.options else own.start,
+            value=own.nearest(value),
             description=own.label,
             disabled=len(own.options) < 2,
             readout=False,  # the built-in one is too narrow to name a head's layers
             style=_LABEL,
-            layout={"min_width": "300px"},
+            layout={"flex": "0 0 300px"},
         )
-        words = widgets.Label()
-        widgets.dlink((slider, "label"), (words, "value"))
+        words = widgets.HTML()  # which wraps, where a label would be cut off
+        widgets.dlink((slider, "value"), (words, "value"), lambda position: html.escape(own.options[position]))
         slider.observe(lambda _: self._guarded(self._redraw), "value")
         return widgets.HBox([slider, words])
 
@@ -88,3 +97,10 @@ class Panel:
         """The widget, and its present picture for viewers that have no kernel."""
         picture = {"image/png": base64.b64encode(self.image.value).decode(), "text/plain": "<sliders>"}
         return {**self.widget._repr_mimebundle_(**options), **picture}
+
+    def _ipython_display_(self) -> None:
+        bundle = self._repr_mimebundle_()
+        still = f'<p>{HINT}</p><img src="data:image/png;base64,{bundle["image/png"]}">'
+        display(bundle, raw=True)
+        hidden = f'<style>{_SWAP}</style><div class="subens-still" style="display: none">{still}</div>'
+        display({"text/html": hidden}, raw=True)

@@ -1,7 +1,8 @@
 """A notebook's parameters, checked. Papermill itself only warns about a misspelt one."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ..study import params
@@ -15,9 +16,20 @@ def read_parameters(namespace: Mapping[str, Any]) -> Settings:
     """The values that the parameters cell and papermill have set in `namespace`, the notebook's `globals()`."""
     cells = _cells(namespace)
     names = [name for cell in cells for name in _assigned(cell)] if cells else KEYS
-    with params.blaming(SOURCE):
+    with in_one_line(), params.blaming(SOURCE):
         settings = params.check({name: namespace.get(name) for name in names})
     return {key: value for key, value in settings.items() if value is not None}
+
+
+@contextmanager
+def in_one_line() -> Iterator[None]:
+    """A wrong parameter is no fault of the code, so Jupyter shows the message without its traceback."""
+    try:
+        yield
+    except (ValueError, FileNotFoundError) as error:
+        line = f"{type(error).__name__}: {error}"
+        error._render_traceback_ = lambda: [line]  # type: ignore[union-attr]
+        raise
 
 
 def injected(namespace: Mapping[str, Any]) -> set[str]:

@@ -2,19 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from ..analysis import results
 from ..analysis.results import Results, View
 from ..plots import style
 from ..plots.scene import Scene
+from ..plots.sketch import Sketch
+from ..plots.sliders import Slider, start_cut, with_members
 from ..study import folders, params
 from ..study.config import Settings
 from . import parameters
 from .panel import Panel
+from .table import Table
 
 if TYPE_CHECKING:
     from ..study.outputs import Outputs
@@ -25,15 +30,15 @@ class Study:
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         settings = parameters.read_parameters(namespace)
-        if not settings:
-            self.results = results.published(name)
-        elif "results" in settings:
-            self.results = _existing(name, settings)
-        else:
-            self.results = _run(
-                name, settings, whole_file=bool({"dataset", "experiments"} & parameters.injected(namespace))
-            )
-        self.views = self.results.views
+        with parameters.in_one_line():
+            if not settings:
+                self.views = results.fullest_views(name)
+            elif "results" in settings:
+                self.views = _existing(name, settings).views
+            else:
+                whole_file = bool({"dataset", "experiments"} & parameters.injected(namespace))
+                self.views = _run(name, settings, whole_file).views
+        self.results = self.views[0].results
         for method in (method for view in self.views for method in view.cuts):
             style.colour(method)  # in this order, so that each has the same one in every notebook
         self._shows_default = not settings
@@ -54,9 +59,15 @@ class Study:
         return pd.read_csv(own if own.exists() else installed)
 
     def summary(self, summarise: Callable[..., pd.DataFrame], **options: Any) -> pd.DataFrame:
-        """One of `summaries`, for each experiment."""
+        """One of `summaries`, or a function like them, for each experiment."""
         tables = {label: summarise(view, **options) for label, view in self._labelled().items()}
-        return pd.concat(tables, names=["data"])
+        captioned = [table for table in tables.values() if isinstance(table, Table)]
+        sentences = dict.fromkeys(sentence for table in captioned for sentence in table.caption)
+        runs = [f"{view.about['title']}, profile {view.profile}" for view in self.views]
+        digits = captioned[0].digits if captioned else 3
+        return Table(
+            pd.concat(tables, names=["data"]), *sentences, f"Data: {'; '.join(dict.fromkeys(runs))}.", digits=digits
+        )
 
     def sibling(self, name: str) -> list[View]:
         """Another notebook's results of the same profile: from beside these, or else the published ones, if any.
@@ -67,16 +78,49 @@ class Study:
             with suppress(FileNotFoundError):
                 return Results(self.results.folder.parent / name).views
         with suppress(FileNotFoundError):
-            return results.published(name, None if self._shows_default else self.results.provenance["profile"]).views
+            if self._shows_default:
+                return results.fullest_views(name)
+            return results.published(name, self.views[0].profile).views
         return []
 
-    def outputs(self, name: str) -> "Outputs":
-        """The members of an experiment: those behind these results, or else the published ones of their profile."""
+    def outputs(self, name: str | None = None) -> "Outputs":
+        """The members of an experiment: those behind these results, or else the published ones of their profile.
+
+        With no name, those of the first experiment that has any. If none has, published ones stand in, and it says so.
+        """
         from ..study.outputs import load_outputs
 
+        if name is None:
+            return self._first_outputs
         with suppress(FileNotFoundError):
             return load_outputs(name, self.results.folder)
-        return load_outputs(name, None if self._shows_default else self.results.provenance["profile"])
+        return load_outputs(name, None if self._shows_default else self.views[0].profile)
+
+    @cached_property
+    def _first_outputs(self) -> "Outputs":
+        from ..study.outputs import load_outputs
+
+        for view in self.views:
+            with suppress(FileNotFoundError):
+                return self.outputs(view.name)
+        for name in [*(view.name for view in self.views), "03_svhn"]:
+            with suppress(FileNotFoundError):
+                outputs = load_outputs(name)
+                print(f"These results kept no members, so the cells that need some use the published ones of {name}.")
+                return outputs
+        raise FileNotFoundError(f"neither {self.results.folder} nor the published results have any members")
+
+    def explore(self, draw: Callable[[Axes, str, int], str | None], outputs: "Outputs | None" = None) -> Panel:
+        """Sliders for your own `draw(ax, cut, m)`. If it returns a text, that is the headline.
+
+        They run over the cuts and members of `outputs`, by default `self.outputs()`.
+        """
+        outputs = outputs or self.outputs()
+        sizes = {e.method: range(1, most + 1) for e, most in outputs.largest.items() if e.is_cut}
+        cuts = Slider("cut", {cut: cut for cut in sizes}, start_cut(list(sizes)))
+        about = outputs.description
+        source = f"{about['title']}, profile {about['profile']}: {about['notes']['test']}."
+        return Panel(lambda: Sketch(source, draw, with_members(cuts, sizes)))
 
     def panel(self, plot: Callable[..., Scene], **choices: Sequence[str]) -> Panel:
         """One of `plots` with its sliders, and a menu for the data set and for each of `choices`."""
@@ -88,10 +132,14 @@ class Study:
 
     def _labelled(self) -> dict[str, View]:
         titles = [view.about["title"] for view in self.views]
-        unique = len(set(titles)) == len(titles)
-        return {
-            title if unique else f"{title} ({view.name})": view for title, view in zip(titles, self.views, strict=True)
-        }
+        labelled = {}
+        for title, view in zip(titles, self.views, strict=True):
+            if len(set(titles)) < len(titles):
+                title += f" ({view.name})"
+            if view.results is not self.results:
+                title += f" ({view.profile})"
+            labelled[title] = view
+        return labelled
 
 
 def _existing(name: str, settings: Settings) -> Results:
@@ -105,15 +153,21 @@ def _existing(name: str, settings: Settings) -> Results:
     return found
 
 
+def _profile_to_change(name: str) -> str:
+    """The published one, unless that is `paper`: nobody should start days of training without asking for them."""
+    profile = str(results.published(name).provenance["profile"])
+    return "laptop" if profile == "paper" else profile
+
+
 def _run(name: str, settings: Settings, whole_file: bool) -> Results:
-    """A parameter file stands alone. Single values change the file of their profile: by default, the published one."""
+    """A parameter file stands alone. Single values change the file of their profile."""
     from ..pipeline import experiment
     from ..pipeline.running import Run
-    from ..study.estimate import Estimator
+    from ..study.estimate import Estimator, before_downloads
     from ..study.store import Store
 
     if not whole_file:
-        settings = {"profile": settings.get("profile") or results.published(name).provenance["profile"]} | settings
+        settings = {"profile": settings.get("profile") or _profile_to_change(name)} | settings
     folder = folders.study() / "params" / settings.get("profile", "custom")
     if whole_file:
         wanted = experiment.from_settings(name, settings, folder, parameters.SOURCE)
@@ -122,6 +176,8 @@ def _run(name: str, settings: Settings, whole_file: bool) -> Results:
     else:
         profiles = ", ".join(sorted(path.parent.name for path in folder.parent.glob(f"*/{name}.y*ml")))
         raise ValueError(f"{parameters.SOURCE}: profile must be one of {profiles}, not {settings['profile']!r}")
+    for line in before_downloads(wanted.configs, wanted.notebook.needs_ood):
+        print(line, flush=True)
     run = Run(wanted, Store(folders.store()))
     print(Estimator().add(run.stocks()), flush=True)
     return Results(run.finish(Path(wanted.settings.get("out") or folders.runs())))

@@ -1,5 +1,6 @@
 """An experiment's tables from the published members alone, with no data, store or training."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -13,21 +14,35 @@ from ..study.outputs import Outputs
 from . import tables
 from .experiment import Experiment
 
+log = logging.getLogger("subens")
+
 
 class NotRebuildableError(ValueError):
     """The published members are not all that the tables need."""
 
 
 def rebuild(experiment: Experiment, root: Path, out: Path) -> Path:
-    """Write to `out`/PROFILE/NAME, from the members that are published in the study `root`."""
+    """Write to `out`/PROFILE/NAME, from the members that are published in the study `root`.
+
+    An analysis leaves out those of its experiments that lack what it needs.
+    """
     began, published = time.perf_counter(), root / "figures" / experiment.profile
     if not experiment.configs or not all(_reads_them_as_they_are(experiment, one) for one in experiment.configs):
         raise NotRebuildableError("it trains networks of its own")
-    members = {config.name: _members(experiment, published / config.name / FOLDER) for config in experiment.configs}
-    timings = _timings(experiment, published / experiment.name)
-    parts = {name: tables.from_members(experiment.notebook, outputs) for name, outputs in members.items()}
-    for name, measured in timings.items():
-        parts[name].tables.update(measured.tables)
+    parts, lacks = {}, []
+    for config in experiment.configs:
+        try:
+            outputs = _members(experiment, published / config.name / FOLDER)
+            timings = _timings(experiment, config, published / experiment.name)
+        except NotRebuildableError as reason:
+            lacks.append(str(reason))
+        else:
+            parts[config.name] = tables.from_members(experiment.notebook, outputs)
+            parts[config.name].tables.update(timings)
+    if not parts:
+        raise NotRebuildableError("; ".join(lacks))
+    for lack in lacks:
+        log.warning("%s/%s is rebuilt in part: %s.", experiment.profile, experiment.name, lack)
     folder = out / experiment.profile / experiment.name
     tables.write(experiment, parts, folder, torch.device("cpu"), time.perf_counter() - began)
     return folder
@@ -59,14 +74,11 @@ def _members(experiment: Experiment, folder: Path) -> Outputs:
     return outputs
 
 
-def _timings(experiment: Experiment, folder: Path) -> dict[str, tables.Part]:
+def _timings(experiment: Experiment, config: Config, folder: Path) -> pools.Tables:
     """Times belong to the machine that measured them, so the published ones are kept."""
     if not experiment.notebook.timings:
         return {}
-    views = (
-        {view.name: view for view in results.Results(folder).views} if (folder / results.PROVENANCE).exists() else {}
-    )
-    if any(config.name not in views for config in experiment.configs):
-        raise NotRebuildableError("its timings are not published, and `subens reproduce` has to measure them")
-    name = experiment.notebook.timings[0]
-    return {config.name: tables.from_published(views[config.name], [name]) for config in experiment.configs}
+    for view in results.Results(folder).views if (folder / results.PROVENANCE).exists() else []:
+        if view.name == config.name:
+            return tables.from_published(view, [experiment.notebook.timings[0]]).tables
+    raise NotRebuildableError(f"{config.name} has no published timings, which `subens reproduce` measures")

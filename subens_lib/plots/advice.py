@@ -4,7 +4,8 @@ import pandas as pd
 from matplotlib.ticker import EngFormatter
 
 from . import style
-from .scene import Scene, Slider, members_slider
+from .scene import Scene
+from .sliders import Slider, members_slider
 
 
 def advice(table: pd.DataFrame, basis: str) -> Scene:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from ..analysis.results import View
 from . import style
-from .scene import Scene, Slider, cut_and_members, cut_slider
+from .scene import Scene
+from .sliders import Slider, cut_and_members, cut_slider, with_members
 
 _MARKS: dict[str, dict[str, Any]] = {
     "joint": {"marker": "s", "markersize": 6},
@@ -43,7 +44,7 @@ def front(view: View, training: str = "plain") -> Scene:
 
     sliders = cut_and_members(view, own[own["onward"] < 1]) | {"onward": _onward_slider(table)}
     deepest_with_a_trunk = [cut for cut in sliders["cut"].options if not cut.startswith("DE")] or [view.deepest]
-    sliders["cut"] = replace(sliders["cut"], start=deepest_with_a_trunk[-1])
+    sliders |= with_members(replace(sliders["cut"], start=deepest_with_a_trunk[-1]), sliders["m"].only)
     marks = [
         style.key(kind, color="0.5", linestyle="none", **_MARKS[kind])
         for kind in _MARKS

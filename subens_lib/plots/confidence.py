@@ -1,45 +1,68 @@
 """Answering only when confident."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from ..analysis.results import View
 from . import style
-from .scene import Scene, Slider, cut_and_members, cut_slider
+from .scene import Scene
+from .sliders import Slider, cut_and_members, cut_slider
 
 _BASELINE = {"color": "0.5", "linestyle": ":"}
 
 
 def threshold(view: View) -> Scene:
     table, sizes = view.table("confidence"), view.about["sizes"]
-    scene = Scene(view.caption, 2, note="Every answer on an OOD example counts as wrong.")
+    table = table.assign(id_share=table["kept_id"] / sizes["test"], ood_share=table["kept_ood"] / sizes["ood"])
+    note = "Every answer on an OOD example counts as wrong. The axis of thresholds is stretched towards 1."
+    scene = Scene(view.caption, 2, note=note)
     accuracy, kept = scene.axes
     _accuracy_axes(accuracy, view, table)
-    kept.set(xlim=(0, 1), ylim=(0, 1.04 * max(sizes["test"], sizes["ood"])))
-    kept.set(xlabel="confidence threshold", ylabel="examples that remain", title="solid: ID. Dotted: OOD")
+    kept.set(ylim=(0, 1.04), xlabel="confidence threshold", ylabel="share of the set that remains")
+    for axes in scene.axes:
+        _stretch(axes, table["threshold"].max())
 
     def draw(cut: str, m: int, tau: float) -> str:
-        style.each_method(accuracy, table[table["members"] == m], "threshold", "accuracy", cut)
-        both = table[table["method"].isin([cut, view.deepest]) & (table["members"] == m)]
-        style.each_method(kept, both, "threshold", "kept_id", cut)
-        style.each_method(kept, both, "threshold", "kept_ood", cut, linestyle=":")
-        row = style.at(table, cut, m).set_index("threshold").loc[tau]
-        for axes, value in ((accuracy, row.accuracy), (kept, row.kept_id), (kept, row.kept_ood)):
-            style.dot(axes, tau, value, style.colour(cut))
+        style.each_method(accuracy, style.each_up_to(table, m), "threshold", "accuracy", cut)
+        own, colour = style.at(table, cut, m), style.colour(cut)
+        row = own.set_index("threshold").loc[tau]
+        style.dot(accuracy, tau, row.accuracy, colour)
+        for share, words, dashes in (("id_share", "ID", "-"), ("ood_share", "OOD", "--")):
+            kept.plot(own["threshold"], own[share], dashes, color=colour, linewidth=2, label=f"{words}, by {cut}")
+            style.dot(kept, tau, row[share], colour)
+        kept.legend(loc="center right")
         right = f", and {row.accuracy:.1%} of the answers are right" if pd.notna(row.accuracy) else ""
-        return (
-            f"{cut}, M = {m}, above {tau:g}: {row.kept_id:,.0f} ID and {row.kept_ood:,.0f} OOD examples remain{right}."
-        )
+        return f"{cut}, M = {m}, above {tau:g}: {row.id_share:.1%} of ID and {row.ood_share:.1%} of OOD remain{right}."
 
     taus = Slider("threshold", {tau: f"confidence above {tau:g}" for tau in table["threshold"].unique().tolist()}, 0.8)
     legend = [*style.keys(table["method"]), style.key("baseline", **_BASELINE)]
     return scene.follow(draw, cut_and_members(view, table) | {"tau": taus}, legend)
 
 
+def _stretch(axes: Axes, highest: float) -> None:
+    """Each further 9 gets as much room as the one before."""
+    axes.set_xlim(0, highest)
+    axes.set_xscale("function", functions=(_nines, _from_nines))
+    ticks = [tick for tick in (0, 0.5, 0.9, 0.99, 0.999, 0.9999, 0.999999) if tick <= highest]
+    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+
+
+def _nines(threshold: Any) -> Any:
+    return -np.log10(np.maximum(1 - threshold, 1e-12))
+
+
+def _from_nines(nines: Any) -> Any:
+    return 1 - 10.0**-nines
+
+
 def by_members(view: View) -> Scene:
     """The layout of the paper's Figure 13."""
-    table, most = view.table("confidence").query("method in @view.cuts"), view.about["members"]
-    sizes = [1, 5, 10, 15] if most >= 15 else sorted({1, min(2, most), (most + 1) // 2, most})
+    table = view.table("confidence").query("method in @view.cuts")
+    shared, most = min(map(view.largest, view.cuts)), max(map(view.largest, view.cuts))
+    sizes = [1, 5, 10, 15] if shared >= 15 else sorted({1, min(2, most), shared, min(5, most), most})
     scene = Scene(view.caption, len(sizes), height=3, sharey=True)
     for axes, m in zip(scene.axes, sizes, strict=True):
         _accuracy_axes(axes, view, table)
@@ -72,7 +95,7 @@ def risk(view: View) -> Scene:
     axes.set(xlabel="coverage: the share answered, most confident first", ylabel="risk: their error (%)")
 
     def draw(cut: str, m: int) -> str:
-        style.each_method(axes, table[table["members"] == m], "coverage", "error_pct", cut)
+        style.each_method(axes, style.each_up_to(table, m), "coverage", "error_pct", cut)
         errors = style.at(table, cut, m).set_index("coverage")["error_pct"]
         return (
             f"{cut}, M = {m}: error {errors[1.0]:.2f}% on everything, and {errors[0.8]:.2f}% on the most confident 80%."

@@ -7,7 +7,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ..analysis.results import View
 from . import style
-from .scene import Scene, cut_and_members
+from .scene import Scene
+from .sliders import cut_and_members
 
 _TITLES = {
     "newcomer": "member M against those before",
@@ -23,7 +24,7 @@ def similarity(view: View) -> Scene:
     )
     for axes, (name, title) in zip(scene.axes, _TITLES.items(), strict=True):
         style.against_members(axes, table, name)
-        axes.set(title=title, ylabel=style.LABELS.get(name, "correlation"))
+        axes.set(title=title, ylabel=style.label(name) if name.endswith("_pct") else "correlation")
 
     def draw(cut: str, m: int) -> str:
         for axes, name in zip(scene.axes, _TITLES, strict=True):
@@ -36,8 +37,8 @@ def similarity(view: View) -> Scene:
 
 def pairs(view: View) -> Scene:
     table = view.table("pairs").query("first != second")
-    most, deepest = int(table["first"].max()), view.deepest
-    scene = Scene(view.caption, 2, height=3.6, note="Right: the deepest cut.")
+    most = int(table["first"].max())
+    scene = Scene(view.caption, 2, height=3.6, note="Left: the chosen cut. Right: the deepest, or else the shallowest.")
     shades, span = sns.color_palette("mako", as_cmap=True), Normalize(*table["correlation"].agg(["min", "max"]))
     for axes in scene.axes:
         axes.set(xlim=(0.5, most + 0.5), ylim=(most + 0.5, 0.5), xlabel="member", ylabel="member", aspect="equal")
@@ -50,12 +51,12 @@ def pairs(view: View) -> Scene:
 
     def draw(cut: str, m: int) -> str:
         means = []
-        for axes, method in zip(scene.axes, (cut, deepest), strict=True):
+        for axes, method in zip(scene.axes, (cut, view.rival(cut)), strict=True):
             rows = table[(table["method"] == method) & (table["first"] <= m) & (table["second"] <= m)]
             grid = rows.pivot(index="first", columns="second", values="correlation")
             axes.pcolormesh(grid.columns, grid.index, grid, cmap=shades, norm=span, shading="nearest")
             axes.text(0.5, 1.02, method, transform=axes.transAxes, ha="center")
-            means.append(f"{method}, mean {rows['correlation'].mean():.3f}")
-        return f"M = {m}. Left: {means[0]}. Right: {means[1]}. Darker pairs are less alike."
+            means.append(f"{method} of {len(grid)}, mean {rows['correlation'].mean():.3f}")
+        return f"Left: {means[0]}. Right: {means[1]}. Darker pairs are less alike."
 
     return scene.follow(draw, cut_and_members(view, table.query("first > 1").rename(columns={"first": "members"})))

@@ -2,13 +2,15 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from ..analysis.results import View
 from . import style
 from .quality import paper_marks
-from .scene import Scene, Slider, cut_and_members
+from .scene import Scene
+from .sliders import Slider, cut_and_members
+
+_ROUND = (10, 12, 15, 20, 25, 30, 40, 50, 60, 80)
 
 
 def pareto(table: pd.DataFrame, cost: str, score: str) -> pd.DataFrame:
@@ -27,7 +29,7 @@ def budget(view: View, choose_by: str = "nll") -> Scene:
         view.caption,
         2,
         height=3.8,
-        note=f"Test scores. The star is chosen by {style.LABELS[choose_by]} on the {split} set.",
+        note=f"Test scores. The star is chosen by {style.label(choose_by)} on the {split} set.",
     )
     for axes, name in zip(scene.axes, names, strict=True):
         front = pareto(table, "mflops", name)
@@ -42,17 +44,34 @@ def budget(view: View, choose_by: str = "nll") -> Scene:
         row = style.at(table, best.method, best.members).iloc[0]
         for axes, name in zip(scene.axes, names, strict=True):
             style.highlight(axes, table, "mflops", name, cut, m)
-            axes.axvspan(most, axes.get_xlim()[1], color="0.4", alpha=0.13, linewidth=0)
+            axes.axvspan(most, max(most, axes.get_xlim()[1]), color="0.4", alpha=0.13, linewidth=0)
             axes.plot(row.mflops, row[name], "*", markersize=17, color=style.colour(best.method), mec="white", zorder=6)
         choice = (
             "one network" if best.members == 1 and best.method in view.cuts else f"{best.method}, M = {best.members}"
         )
-        return f"Best within {style.flops(most * 1e6)}: {choice}. Error {row.error_pct:.2f}%, NLL {row.nll:.3f}."
+        dot = style.at(table, cut, m).iloc[0]
+        return f"Star: {choice}, {_numbers(row)}. Dot: {cut}, M = {m}, {_numbers(dot)}."
 
-    limits = np.geomspace(whole * 1.01, table["mflops"].max() * 1.01, 13).tolist()
-    budgets = Slider("budget", {most: style.flops(most * 1e6) for most in limits}, limits[8])
-    legend = [*style.keys(table["method"], paper=len(theirs) > 0), style.key("Pareto front", color="0.85", lw=7)]
+    limits = _round_numbers(whole, max(15 * whole, table["mflops"].max()))
+    budgets = Slider("budget", {most: style.flops(most * 1e6) for most in limits}, limits[3])
+    legend = [
+        *style.keys(table["method"], paper=len(theirs) > 0),
+        style.key("Pareto front", color="0.85", lw=7),
+        style.key("best within the budget", color="0.4", marker="*", markersize=12, linestyle="none"),
+        style.key("your cut and M", color="0.4", marker="o", markersize=8, linestyle="none"),
+    ]
     return scene.follow(draw, cut_and_members(view, table) | {"most": budgets}, legend)
+
+
+def _numbers(row: pd.Series) -> str:
+    return f"{style.flops(row['flops'])}, error {row.error_pct:.2f}%, NLL {row.nll:.3f}"
+
+
+def _round_numbers(least: float, most: float) -> list[float]:
+    """From the first that is `least` or more, to the first that is `most` or more."""
+    numbers = [float(f"{digits}e{power}") for power in range(-8, 9) for digits in _ROUND]
+    last = next(number for number in numbers if number >= most)
+    return [number for number in numbers if least <= number <= last]
 
 
 def latency(view: View) -> Scene:
@@ -69,9 +88,8 @@ def latency(view: View) -> Scene:
         for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
             style.highlight(axes, rows, "mflops", "ms", cut, m)
             own, deepest = (style.at(rows, method, m).iloc[0] for method in (cut, view.deepest))
-            ratios.append(f"{own.speedup:.2f}x at batch {batch}")
-        return (
-            f"{cut}, M = {m} against {view.deepest}: {deepest.mflops / own.mflops:.2f}x in FLOPs, {', '.join(ratios)}."
-        )
+            ratios.append(f"{own.speedup:.2f} times as long at batch {batch}")
+        counted = f"{deepest.mflops / own.mflops:.2f} times the FLOPs"
+        return f"M = {m}: {view.deepest} takes {counted} of {cut}, and {' and '.join(ratios)}."
 
     return scene.follow(draw, cut_and_members(view, table), style.keys(view.cuts))

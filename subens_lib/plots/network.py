@@ -6,14 +6,15 @@ from matplotlib.patches import Rectangle
 
 from ..analysis.results import View
 from . import printing, style
-from .scene import Scene, cut_slider, members_slider
+from .scene import Scene
+from .sliders import Slider, members_slider, start_cut
 
 MOST = 15
 
 
 def network(view: View) -> Scene:
     blocks = view.table("blocks").fillna({"layers": ""})
-    head_of = view.table("heads").set_index("method")["head"]
+    starts = {cut: place for place, cut in enumerate(blocks["method"])}  # trained or not: the cost is known
     costs, count = blocks["flops"].to_numpy(), len(blocks)
     scene = Scene(
         view.caption,
@@ -37,7 +38,7 @@ def network(view: View) -> Scene:
     bars.bar([0], [costs.sum() / 1e6], color="0.7")
 
     def draw(cut: str, m: int) -> str:
-        shared = count - len(head_of[cut].split(", "))
+        shared = starts[cut]
         rows, colour = np.arange(m) - (m - 1) / 2, style.colour(cut)
         start, fork = (-0.27, 0), (shared - 0.25, 0)
         wires = [[start, fork], *([fork, (shared + 0.1, y), (count - 0.2, y), (count + 0.2, 0)] for y in rows)]
@@ -53,4 +54,6 @@ def network(view: View) -> Scene:
         return f"{cut}, M = {m}: {style.flops(once + each)}. A deep ensemble of {m} costs {saving:.2f} times as much."
 
     legend = [style.key("trunk: shared, and run once", color="0.7", lw=7)]
-    return scene.follow(draw, {"cut": cut_slider(view), "m": members_slider(range(1, MOST + 1), 5)}, legend)
+    options = {cut: f"{cut}. Head: from {blocks['block'].iloc[starts[cut]]} on" for cut in reversed(starts)}
+    cuts = Slider("cut", options, start_cut(list(options)))
+    return scene.follow(draw, {"cut": cuts, "m": members_slider(range(1, MOST + 1), 5)}, legend)

@@ -6,7 +6,8 @@ import pandas as pd
 
 from ..analysis.results import View
 from . import style
-from .scene import Scene, cut_and_members
+from .scene import Scene
+from .sliders import cut_and_members
 
 
 def paper_marks(view: View) -> pd.DataFrame:
@@ -31,7 +32,8 @@ def quality(view: View) -> Scene:
         for axes, name in zip(scene.axes, names, strict=True):
             style.highlight(axes, table, "members", name, cut, m)
         row = style.at(table, cut, m).iloc[0]
-        scores = f"error {row.error_pct:.2f}%, NLL {row.nll:.3f}, ECE {row.ece:.3f}"
+        error = f"error {row.error_pct:.2f}%{style.beside(view.papers_error(cut, m), '.2f', '%')}"
+        scores = f"{error}, NLL {row.nll:.3f}, ECE {row.ece:.3f}"
         return f"{cut}, M = {m}: {scores}, for {style.flops(row.flops)}."
 
     return scene.follow(draw, cut_and_members(view, table), style.keys(table["method"], paper=len(theirs) > 0))
@@ -50,28 +52,29 @@ def gains(view: View, against: str = "M = 1") -> Scene:
         span = [0, *rows["difference"], *framed["low"], *framed["high"]]
         axes.plot(span, [0] * len(span), linestyle="none")
         axes.axvline(0, color="0.3", linewidth=1)
-        axes.set(xlabel=f"{style.LABELS[name]}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
+        axes.set(xlabel=f"{style.label(name)}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params("x", nbins=6)
         axes.set_yticks(range(len(methods)), methods)
 
     def draw(cut: str, m: int) -> str:
-        for row in table[table["members"] == m].itertuples():
+        for row in style.each_up_to(table, m).itertuples():
             axes, y = scene.axes[names.index(row.score)], methods.index(row.method)
             width = 4 if row.method == cut else 1.2
             look: dict[str, Any] = {"color": style.colour(row.method), "lw": width, "markersize": 4 + 1.5 * width}
             axes.plot([row.low, row.difference, row.high], [y] * 3, marker="o", markevery=[1], **look)
-        own = style.at(table, cut, m).query("score == 'error_pct'")
+        own = style.up_to(table, cut, m).query("score == 'error_pct'")
         if own.empty:
             return f"{cut}, M = {m} has nothing to be compared with here: move a slider."
         row = own.iloc[0]
-        change = f"{row.difference:+.2f} points of error ({style.interval(row, '+.2f')})"
-        return f"{cut}, M = {m} against {reference}: {change}."
+        change = f"{row.difference:+.2f} points of error [{style.interval(row, '+.2f')}]"
+        theirs = style.beside(view.papers_gain(cut, row.members, against), "+.2f")
+        return f"{cut}, M = {row.members} against {reference}: {change}{theirs}."
 
     return scene.follow(draw, cut_and_members(view, view.scores()))
 
 
 def reliability(view: View) -> Scene:
-    table, scores, deepest = view.table("reliability"), view.scores(), view.deepest
+    table, scores = view.table("reliability").query("method in @view.cuts"), view.scores()
     scene = Scene(view.caption, 2, note="15 equal bins. A bin with few examples is mostly noise.")
     curve, counts = scene.axes
     curve.plot([0, 1], [0, 1], ":", color="0.5")
@@ -80,11 +83,12 @@ def reliability(view: View) -> Scene:
     counts.set(xlabel="confidence", ylabel="test examples in the bin")
 
     def draw(cut: str, m: int) -> str:
-        rows = pd.concat(style.up_to(table, method, m) for method in dict.fromkeys([cut, deepest]))
+        rows, rival = style.each_up_to(table, m), view.rival(cut)
         style.each_method(curve, rows, "confidence", "accuracy", cut, marker="o", markersize=4)
         style.each_method(counts, rows, "confidence", "count", cut, marker="o", markersize=4)
-        own, other = (style.up_to(scores, method, m).iloc[0] for method in (cut, deepest))
-        beside = f"{deepest}, M = {other.members}: {other.ece:.3f}"
+        own, other = (style.up_to(scores, method, m).iloc[0] for method in (cut, rival))
+        beside = f"{rival}, M = {other.members}: {other.ece:.3f}"
         return f"{cut}, M = {m}: ECE {own.ece:.3f} ({beside}). Below the diagonal is overconfident."
 
-    return scene.follow(draw, cut_and_members(view, scores), style.keys(view.cuts))
+    legend = [*style.keys(view.cuts), style.key("calibrated", color="0.5", linestyle=":")]
+    return scene.follow(draw, cut_and_members(view, scores), legend)

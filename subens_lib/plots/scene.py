@@ -4,12 +4,10 @@ import io
 import math
 import os
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -17,59 +15,26 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from PIL import Image
 
-from ..analysis.results import FIGURES, View
+from ..analysis.results import FIGURES
 from . import printing, style
+from .sliders import Slider
 
 WIDTH = 9.6
-
-
-@dataclass(frozen=True)
-class Slider:
-    label: str
-    options: Mapping[Any, str]
-    """Each position's value, and its words."""
-    start: Any
-    only: Mapping[str, list[int]] = field(default_factory=dict)
-    """For M: the positions that each cut has, since some stop sooner than others."""
-
-
-def cut_slider(view: View, table: pd.DataFrame | None = None) -> Slider:
-    """For the cuts that `table` has rows of, or for all."""
-    layers = dict(view.table("blocks")[["block", "layers"]].to_numpy())
-    options = {}
-    for cut, head in view.table("heads")[["method", "head"]].to_numpy():
-        if cut in view.cuts and (table is None or cut in set(table["method"])):
-            blocks = ", ".join(
-                f"{block} ({layers[block]})" if pd.notna(layers[block]) else block for block in head.split(", ")
-            )
-            options[cut] = f"{cut}. Head: {'the whole network' if view.about['cuts'][cut] == 'DE' else blocks}"
-    plain = [cut for cut in options if cut in view.plain_cuts] or list(options)
-    return Slider("cut", options, plain[1] if len(plain) > 2 else plain[0])
-
-
-def members_slider(sizes: Iterable[int], start: int | None = None) -> Slider:
-    options = {int(m): f"M = {m}" for m in sorted(set(sizes))}
-    return Slider("M", options, start or max(options))
-
-
-def cut_and_members(view: View, table: pd.DataFrame) -> dict[str, Slider]:
-    """Both sliders, for the cuts and the values of M that `table` has rows of."""
-    sizes = {cut: sorted(set(table["members"][table["method"] == cut])) for cut in view.cuts}
-    members = members_slider(m for own in sizes.values() for m in own)
-    return {"cut": cut_slider(view, table), "m": replace(members, only=sizes)}
+HEADLINE = 120
+"""The characters that fit across. A longer headline is set smaller."""
 
 
 class Scene:
     """Draw the background on `axes`, then hand `follow` a function that draws the foreground and returns a headline."""
 
     def __init__(self, source: str, columns: int, rows: int = 1, height: float = 3.4, note: str = "", **grid: Any):
-        caption = textwrap.wrap(f"{source} {note}", 180)
-        self._below, self._above = 0.08 + 0.14 * len(caption), 0.38
+        self._caption = textwrap.wrap(f"{source} {note}", 180)
+        self._below, self._above = 0.08 + 0.14 * len(self._caption), 0.38
         self.figure = Figure((WIDTH, self._below + height + self._above), dpi=100)
         self.canvas = FigureCanvasAgg(self.figure)
         with style.theme():
             self.axes: list[Axes] = list(self.figure.subplots(rows, columns, squeeze=False, **grid).flat)
-            self._write(0.06, "\n".join(caption), size=7.5, color="0.35")
+            self._write_caption()
         self.sliders: dict[str, Slider] = {}
 
     def follow(self, draw: Callable[..., str], sliders: dict[str, Slider], legend: Iterable[Artist] = ()) -> "Scene":
@@ -92,23 +57,20 @@ class Scene:
 
     def move(self, **positions: Any) -> str:
         """Redraw the foreground, with the sliders that are not named at their start. Returns the headline."""
-        for artist in self._artists():
-            if artist not in self._fixed:
-                artist.remove()
+        self._clear()
         at, note = {name: slider.start for name, slider in self.sliders.items()} | positions, ""
         if "m" in at and (sizes := self.sliders["m"].only.get(at.get("cut", ""))) and at["m"] not in sizes:
             note = f"No M = {at['m']} for this cut. "
             at["m"] = max((m for m in sizes if m < at["m"]), default=sizes[0])
         with style.theme():
             headline = note + self._draw(**at)
-            self._write(self.figure.get_figheight() - 0.28, headline, size=10.5)
+            size = min(10.5, 10.5 * HEADLINE / max(1, len(headline)))
+            self._write(self.figure.get_figheight() - 0.28, headline, size=size)
         return headline
 
     def png(self, **positions: Any) -> bytes:
         self.move(**positions)
-        self.canvas.restore_region(self._background)
-        for artist in sorted((a for a in self._artists() if a not in self._fixed), key=Artist.get_zorder):
-            self.figure.draw_artist(artist)
+        self._paint()
         file, size = io.BytesIO(), self.canvas.get_width_height()
         Image.frombytes("RGBA", size, bytes(self.canvas.buffer_rgba())).convert("RGB").save(
             file, "png", compress_level=2
@@ -128,8 +90,23 @@ class Scene:
         self.move(**positions)
         printing.save(self.figure, self.axes, self._legend, Path(path))
 
+    def _clear(self) -> None:
+        for artist in self._foreground():
+            artist.remove()
+
+    def _paint(self) -> None:
+        self.canvas.restore_region(self._background)
+        for artist in sorted(self._foreground(), key=Artist.get_zorder):
+            self.figure.draw_artist(artist)
+
+    def _foreground(self) -> list[Artist]:
+        return [artist for artist in self._artists() if artist not in self._fixed]
+
     def _artists(self) -> list[Artist]:
         return [*self.figure.texts, *(artist for axes in self.axes for artist in axes.get_children())]
+
+    def _write_caption(self) -> None:
+        self._write(0.06, "\n".join(self._caption), size=7.5, color="0.35")
 
     def _write(self, inches: float, text: str, **font: Any) -> None:
         self.figure.text(0.008, inches / self.figure.get_figheight(), text, va="bottom", parse_math=False, **font)

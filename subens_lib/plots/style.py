@@ -17,6 +17,8 @@ from matplotlib.colors import to_hex
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from ..analysis.words import WORDS
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = {
     "SE-1": "#0072B2",
@@ -29,17 +31,6 @@ _COLOURS = {
 }
 _SPARE = ("#882255", "#999933", "#332288", "#AA4499", "#8C564B", "#00C2C7", "#EE3377", "#888888")
 _given: dict[str, str] = {}
-LABELS = {
-    "error_pct": "error (%)",
-    "nll": "NLL",
-    "nll_one_vs_rest": "one-vs-rest NLL (the paper's)",
-    "ece": "ECE",
-    "auroc": "AUROC",
-    "entropy": "entropy",
-    "max_probability": "maximum probability",
-    "mutual_information": "mutual information",
-    "disagreement_pct": "disagreement (%)",
-}
 _THEME: Any = {
     **sns.axes_style("whitegrid"),
     "font.sans-serif": ["DejaVu Sans"],
@@ -53,6 +44,10 @@ _THEME: Any = {
 
 def theme() -> AbstractContextManager[None]:
     return mpl.rc_context(_THEME)
+
+
+def label(column: str) -> str:
+    return WORDS.get(column, column)
 
 
 def colour(method: str) -> str:
@@ -107,13 +102,13 @@ def against_members(axes: Axes, table: pd.DataFrame, y: str, paper: pd.DataFrame
         for method, rows in paper.groupby("method"):
             axes.plot(rows["members"], rows[y], **paper_mark(str(method)))
     ticks = [m for m in (1, 2, 3, 4, 5, 10, 15, 50, 100, 1000) if min(sizes) <= m <= max(sizes)]
-    axes.set(xscale="log", xlabel="M", ylabel=LABELS.get(y, y))
+    axes.set(xscale="log", xlabel="M", ylabel=label(y))
     axes.set_xticks(ticks, map(str, ticks))
     axes.minorticks_off()
 
 
 def against_flops(axes: Axes, y: str) -> None:
-    axes.set(xscale="log", xlabel="MFLOPs per example", ylabel=LABELS[y])
+    axes.set(xscale="log", xlabel="MFLOPs per example", ylabel=label(y))
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter("{x:g}")
 
@@ -134,13 +129,22 @@ def at(table: pd.DataFrame, method: str, m: int) -> pd.DataFrame:
 
 
 def up_to(table: pd.DataFrame, method: str, m: int) -> pd.DataFrame:
-    """The rows at `m`, or for a method that stops sooner, its last."""
-    rows = table[(table["method"] == method) & (table["members"] <= m)]
-    return rows[rows["members"] == rows["members"].max()]
+    return each_up_to(table[table["method"] == method], m)
+
+
+def each_up_to(table: pd.DataFrame, m: int) -> pd.DataFrame:
+    """Each method's rows at `m`, or if it stops sooner, its last."""
+    rows = table[table["members"] <= m]
+    return rows[rows["members"] == rows.groupby("method")["members"].transform("max")]
 
 
 def interval(row: Any, digits: str) -> str:
     return "no interval" if pd.isna(row.low) else f"{row.low:{digits}} to {row.high:{digits}}"
+
+
+def beside(paper: float, digits: str, unit: str = "") -> str:
+    """For a headline: the paper's figure, where it has one."""
+    return "" if math.isnan(paper) else f" (paper: {paper:{digits}}{unit})"
 
 
 def flops(count: float) -> str:

@@ -6,21 +6,24 @@ from matplotlib.axes import Axes
 from ..analysis import paper
 from ..analysis.results import View
 from . import style
-from .scene import Scene, cut_and_members
+from .scene import Scene
+from .sliders import cut_and_members
+
+_BANDS = {"deviation": "#C6E2F5", "aleatoric": "#F5C87A"}
 
 
 def bands(view: View) -> Scene:
     table, samples = view.table("bands"), view.table("samples")
-    scene = Scene(view.caption, 2, note="The bands are those of the first seed. Right: the deepest cut.", sharey=True)
+    scene = Scene(view.caption, 2, note="The first seed. Right: the deepest cut, or else the shallowest.", sharey=True)
     for axes in scene.axes:
-        for split, shade in (("train", "0.35"), ("test", "0.75")):
+        for split, shade in (("train", "0.35"), ("test", "0.6")):
             axes.plot("x", "y", ".", data=samples[samples["split"] == split], color=shade, markersize=1.5)
         axes.set(xlim=(-7, 7), ylim=(-4, 4), xlabel="x")
     scene.axes[0].set_ylabel("y")
 
     def draw(cut: str, m: int) -> str:
         widths = []
-        for axes, method in zip(scene.axes, (cut, view.deepest), strict=True):
+        for axes, method in zip(scene.axes, (cut, view.rival(cut)), strict=True):
             band = style.up_to(table, method, m)
             _band(axes, band, table[(table["method"] == method) & (table["members"] <= m)], method)
             widths.append(f"{band.loc[band['x'].abs() > 4, 'deviation'].mean():.2f} for {method}")
@@ -28,20 +31,20 @@ def bands(view: View) -> Scene:
 
     legend = [
         style.key("training samples", color="0.35", marker=".", ls="none"),
-        style.key("test samples", color="0.75", marker=".", ls="none"),
+        style.key("test samples", color="0.6", marker=".", ls="none"),
         style.key("each member", color="0.3", lw=0.5),
-        style.key("mean", color="0.3", lw=2),
-        style.key("2 deviations: noise alone", color="0.6", lw=7),
-        style.key("with disagreement", color="0.85", lw=7),
+        style.key("their mean", color="0.3", lw=2),
+        style.key("2 deviations: noise alone", color=_BANDS["aleatoric"], lw=7),
+        style.key("with disagreement", color=_BANDS["deviation"], lw=7),
     ]
     return scene.follow(draw, cut_and_members(view, table), legend)
 
 
 def _band(axes: Axes, band: pd.DataFrame, members: pd.DataFrame, method: str) -> None:
     x, mean, colour = band["x"].to_numpy(), band["mean"].to_numpy(), style.colour(method)
-    for column, alpha in (("deviation", 0.17), ("aleatoric", 0.3)):
+    for column, shade in _BANDS.items():
         half = 2 * band[column].to_numpy()
-        axes.fill_between(x, mean - half, mean + half, color=colour, alpha=alpha, linewidth=0)
+        axes.fill_between(x, mean - half, mean + half, color=shade, linewidth=0)
     axes.plot(x, members["newest"].to_numpy().reshape(-1, len(x)).T, color=colour, linewidth=0.5, alpha=0.7)
     axes.plot(x, mean, color=colour, linewidth=2)
     axes.text(0.5, 0.93, method, transform=axes.transAxes, ha="center", color=colour, weight="bold")
@@ -61,9 +64,11 @@ def toy_nll(view: View) -> Scene:
         for axes, table in zip(scene.axes, tables.values(), strict=True):
             style.highlight(axes, table, "members", "nll_no_constant", cut, m)
         train, test = (style.at(table, cut, m).iloc[0] for table in tables.values())
+        theirs = style.at(paper.regression(), cut, m)[["train", "test"]].mean()
         return (
-            f"{cut}, M = {m}: NLL {train.nll_no_constant:.2f} in training and {test.nll_no_constant:,.1f} beyond, "
-            f"where the 95% interval holds {test.coverage_95:.0%} of the points."
+            f"{cut}, M = {m}: NLL {train.nll_no_constant:.2f}{style.beside(theirs.train, '.2f')} in training, and "
+            f"{test.nll_no_constant:,.1f}{style.beside(theirs.test, 'g')} beyond, "
+            f"where the 95% band holds {test.coverage_95:.0%}."
         )
 
     return scene.follow(draw, cut_and_members(view, tables["test"]), style.keys(view.cuts, paper=True))

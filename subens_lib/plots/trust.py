@@ -2,7 +2,8 @@
 
 from ..analysis.results import View
 from . import style
-from .scene import Scene, Slider, cut_and_members
+from .scene import Scene
+from .sliders import Slider, cut_and_members
 
 _UNITS = {"noise": "noise of deviation {:g}", "blur": "a blur of {:g} pixels", "rotation": "a turn of {:g} degrees"}
 
@@ -64,7 +65,7 @@ def _against_severity(view: View, kind: str, labels: dict[str, str], words: str,
     def draw(cut: str, m: int, severity: int) -> str:
         row = style.at(table, cut, m).set_index("severity").loc[severity]
         for axes, name in zip(scene.axes, labels, strict=True):
-            style.each_method(axes, table[table["members"] == m], "severity", name, cut)
+            style.each_method(axes, style.each_up_to(table, m), "severity", name, cut)
             style.dot(axes, severity, row[name], style.colour(cut))
         return f"{cut}, M = {m}, {severities[severity]}: {words.format(**row)}."
 

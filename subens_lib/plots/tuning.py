@@ -4,7 +4,8 @@ import seaborn as sns
 
 from ..analysis.results import View
 from . import style
-from .scene import Scene, Slider, members_slider
+from .scene import Scene
+from .sliders import Slider, members_slider
 
 
 def tuning(view: View, split: str = "validation") -> Scene:
@@ -23,7 +24,7 @@ def tuning(view: View, split: str = "validation") -> Scene:
             mean, deviation = means.loc[method, p][score], deviations.loc[method, p][score]
             axes.plot(mean, color=shades[p], linewidth=1)
             axes.fill_between(mean.index, mean - deviation, mean + deviation, alpha=0)  # makes room for the band
-        axes.set(title=method, xlabel="samples", ylabel=style.LABELS[score])
+        axes.set(title=method, xlabel="samples", ylabel=style.label(score))
 
     def draw(p: float, m: int) -> str:
         for axes, (score, method) in panels:

@@ -16,6 +16,9 @@ class Known(NamedTuple):
     torchvision: str = ""
     folder: str = ""
     files: tuple[str, ...] = ()
+    megabytes: int = 0
+    """Of its download."""
+    train_shape: tuple[int, ...] = ()
 
 
 _IDX = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
@@ -23,10 +26,16 @@ _BATCHES = (*(f"data_batch_{i}" for i in range(1, 6)), "test_batch", "batches.me
 KNOWN = {
     "toy": Known("Toy sinusoid", "toy_mlp", 1000),
     "digits": Known("8x8 digits", "digits_cnn", 0),
-    "mnist": Known("MNIST", "mnist_cnn", 10_000, "MNIST", "MNIST/raw", _IDX),
-    "fashion_mnist": Known("Fashion-MNIST", "mnist_cnn", 10_000, "FashionMNIST", "FashionMNIST/raw", _IDX),
-    "cifar10": Known("CIFAR-10", "resnet20", 10_000, "CIFAR10", "cifar-10-batches-py", _BATCHES),
-    "svhn": Known("SVHN", "svhn_vgg", 26_032, "SVHN", "", ("train_32x32.mat", "test_32x32.mat")),
+    "mnist": Known("MNIST", "mnist_cnn", 10_000, "MNIST", "MNIST/raw", _IDX, 12, (60_000, 1, 28, 28)),
+    "fashion_mnist": Known(
+        "Fashion-MNIST", "mnist_cnn", 10_000, "FashionMNIST", "FashionMNIST/raw", _IDX, 31, (60_000, 1, 28, 28)
+    ),
+    "cifar10": Known(
+        "CIFAR-10", "resnet20", 10_000, "CIFAR10", "cifar-10-batches-py", _BATCHES, 170, (50_000, 3, 32, 32)
+    ),
+    "svhn": Known(
+        "SVHN", "svhn_vgg", 26_032, "SVHN", "", ("train_32x32.mat", "test_32x32.mat"), 246, (73_257, 3, 32, 32)
+    ),
 }
 
 NETWORKS: dict[str, Callable[["Tensor", int, float], "nn.Module"]] = {

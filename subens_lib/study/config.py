@@ -173,6 +173,12 @@ class Config:
         return Recipe(name=self.recipe, **own)
 
     @property
+    def trainings(self) -> int:
+        """At most, of the cuts and the Monte Carlo baselines."""
+        heads = (self.members - 1) * len(self.cuts) * (1 + len(self.methods))
+        return self.seeds * (1 + heads + len(self.baselines))
+
+    @property
     def baselines(self) -> list[tuple[str, str, float]]:
         """The (method, cut, p) of each Monte Carlo network."""
         found = []

@@ -2,18 +2,56 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..support.runtime import Frozen
-from ..training.loop import LOSSES
+import torch
+
+from ..support.devices import device_for, pick_device
+from ..support.runtime import Frozen, seeded
+from ..training.loop import LOSSES, learn, make_optimiser
 from ..training.trainer import Trainee
-from . import jobs
+from . import datasets, folders, jobs
+from .catalogue import KNOWN
+from .config import Config
+from .networks import Network
 from .plan import Member, Plan
 from .stock import Stock
 
 _STEPS = 4
 _UNITS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def _duration(seconds: float) -> str:
+    unit, length = next((unit, length) for unit, length in _UNITS.items() if seconds >= 2 * length or length == 1)
+    return f"{math.ceil(seconds / length)} {unit}" if seconds > 1 else "a second"
+
+
+def before_downloads(configs: Sequence[Config], with_ood: bool) -> Iterator[str]:
+    """What is about to be downloaded, and a first idea of the training. `Estimator` needs the data for a better one."""
+    wanted = [(name, config) for config in configs for name in (config.dataset, config.ood if with_ood else None)]
+    absent = [(name, c) for name, c in wanted if name in KNOWN and name not in c.files and not datasets.is_here(name)]
+    for name in dict.fromkeys(name for name, _ in absent):
+        yield f"{KNOWN[name].title} will be downloaded to {folders.data()}: {KNOWN[name].megabytes} MB."
+    for config in (config for name, config in absent if name == config.dataset):
+        each = _duration(_seconds_for_a_network(config))
+        yield f"{config.name} has up to {config.trainings:,} members to train. A whole network takes about {each} here."
+
+
+def _seconds_for_a_network(config: Config) -> float:
+    """From a few steps on random images."""
+    examples, *shape = KNOWN[config.dataset].train_shape
+    recipe = config.training
+    with seeded(0):
+        x, y = torch.rand(recipe.batch_size, *shape), torch.zeros(recipe.batch_size, dtype=torch.long)
+    net = Network(config, x, 10).net
+    device = device_for(net, x[:2], pick_device(config.device))
+    optimiser = make_optimiser(net.to(device).train(), recipe)
+    for _ in range(2):  # the first step warms up
+        began = time.perf_counter()
+        learn(net, optimiser, x.to(device), y.to(device), LOSSES["classification"], recipe).cpu()
+    steps = recipe.epochs * min(examples, config.train_size or examples) / recipe.batch_size
+    return steps * (time.perf_counter() - began)
 
 
 @dataclass
@@ -28,11 +66,7 @@ class Estimate:
     @property
     def work_left(self) -> str:
         scoring = f", {self.to_score} to score" if self.to_score else ""
-        unit, length = next(
-            (unit, length) for unit, length in _UNITS.items() if self.seconds >= 2 * length or length == 1
-        )
-        duration = f"{math.ceil(self.seconds / length)} {unit}" if self.seconds > 1 else "a second"
-        cost = f"; about {duration} and {self.size / 1e6:,.1f} MB"
+        cost = f"; about {_duration(self.seconds)} and {self.size / 1e6:,.1f} MB"
         return f"{self.to_train} to train{scoring}{cost if self.seconds else ''}"
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 from filelock import Timeout
 from torch import Tensor, nn
+from tqdm.auto import tqdm
 
 from ..cutting import cuts
 from ..support.runtime import Frozen, derive_seed, seeded
@@ -68,15 +69,23 @@ def work(stock: Stock, members: Sequence[Member], publish: Path | None = None) -
     stock.store.create()
     planned = jobs(stock.plan, members)
     for wait in (False, True):
-        for _, same_trunk in groupby(planned, lambda job: (job[0].base, _kind(job[0]))):
-            group = list(same_trunk)
-            bench = _Workbench(stock, group[0][0])
-            for job in group:
-                with ExitStack() as held:
-                    mine = [member for member in job if _acquire(stock.store, member, held, wait)]
-                    bench.finish(mine)
-                    if publish:
-                        collecting.publish(stock, publish, mine)
+        with _progress(stock) as bar:
+            for _, same_trunk in groupby(planned, lambda job: (job[0].base, _kind(job[0]))):
+                group = list(same_trunk)
+                bench = _Workbench(stock, group[0][0])
+                for job in group:
+                    with ExitStack() as held:
+                        mine = [member for member in job if _acquire(stock.store, member, held, wait)]
+                        bar.update(bench.finish(mine))
+                        if publish:
+                            collecting.publish(stock, publish, mine)
+
+
+def _progress(stock: Stock) -> tqdm:
+    """Of the whole experiment, above each member's own bar. A log has a line for each member in its place."""
+    members = stock.plan.members
+    done = len(stock.finished(members))
+    return tqdm(desc=stock.plan.config.name, total=len(members), initial=done, unit="member", leave=False, disable=None)
 
 
 def _acquire(store: Store, member: Member, held: ExitStack, wait: bool) -> bool:
@@ -108,8 +117,10 @@ class _Workbench:
     def trainer(self) -> Trainer:
         return trainer_for(self.plan, self.like, self.trunk)
 
-    def finish(self, members: list[Member]) -> None:
+    def finish(self, members: list[Member]) -> int:
+        """Gives the number of them that were unfinished."""
         stock = self.stock
+        unfinished = len(members) - len(stock.finished(members))
         # A base network is listed for its weights too, which its heads need even if its outputs are here.
         wanted = [member for member in members if member.is_base or stock.missing_sets(member)]
         if untrained := [member for member in wanted if not stock.trained(member)]:
@@ -117,6 +128,7 @@ class _Workbench:
         for member in wanted:
             if names := stock.missing_sets(member):
                 self._score(member, names)
+        return unfinished
 
     def _score(self, member: Member, names: list[str]) -> None:
         model, about = self.stock.model(member), self.stock.trained(member) or {}

@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class Outputs:
         self.description = self._files.description
         self._labels = self._files.read(LABELS)
         self._rows: dict[str, tuple[str, Tensor]] = {}
+        self._recently_read = lru_cache(maxsize=8)(self._read)  # a slider asks for the same ones at every step
         sizes = {ensemble: self._size(ensemble, 0) for ensemble in self._files.ensembles}
         # A cut whose heads are still to come has only the base network, and is left out.
         least = min(2, max((size for ensemble, size in sizes.items() if not ensemble.single), default=1))
@@ -65,13 +67,25 @@ class Outputs:
         return list(self._named)
 
     @property
+    def cuts(self) -> list[str]:
+        """The methods that are sub-ensembles or DE, from the shallowest head to the deepest."""
+        return [name for name, ensemble in self._named.items() if ensemble.is_cut]
+
+    @property
     def splits(self) -> list[str]:
         return list(dict.fromkeys([*self._rows, *self.description["sets"]]))
 
     def logits(self, method: str, split: str = "test", seed: int = 0) -> Tensor:
         """(M, N, C) in float32. In regression, the two columns are a mean and a raw variance."""
         checks.one_of("method", method, self._named)
-        return self.of(self._named[method], split, checks.whole("seed", seed, 0, self.seeds - 1)).float()
+        checks.whole("seed", seed, 0, self.seeds - 1)
+        stored, rows = self._source(split)
+        return self._recently_read(self._named[method], stored, seed)[:, rows]
+
+    def flops(self, method: str, m: int) -> int:
+        """For one example, with `m` members."""
+        checks.one_of("method", method, self._named)
+        return self._named[method].trunk_flops + m * self._named[method].head_flops
 
     def labels(self, split: str = "test") -> Tensor:
         """(N,). Those of an OOD set are its own data set's."""
@@ -93,8 +107,7 @@ class Outputs:
     def of(self, ensemble: Ensemble, split: str, seed: int) -> Tensor:
         """As `logits`, in float64."""
         stored, rows = self._source(split)
-        parts = [self._files.read(slot)[stored].double() for slot in self._slots(ensemble, seed)]
-        return torch.cat(parts)[: self.largest[ensemble], rows]
+        return self._read(ensemble, stored, seed)[:, rows].double()
 
     def records(self) -> list[About]:
         """What each member says of its training."""
@@ -120,6 +133,10 @@ class Outputs:
         """A Monte Carlo method needs its p in its name only if it has several."""
         names = [ensemble.method for ensemble in self.largest]
         return {e.method if e.is_random and names.count(e.method) == 1 else e.label: e for e in self.largest}
+
+    def _read(self, ensemble: Ensemble, stored: str, seed: int) -> Tensor:
+        parts = [self._files.read(slot)[stored].float() for slot in self._slots(ensemble, seed)]
+        return torch.cat(parts)[: self.largest[ensemble]]
 
     def _source(self, split: str) -> tuple[str, Tensor]:
         checks.one_of("split", split, self.splits)

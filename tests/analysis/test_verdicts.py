@@ -77,3 +77,20 @@ def test_the_first_releases_monte_carlo_rows_give_no_verdict_against_their_own_s
     table = summaries.differences(results.published("05_ood", "laptop").views[0], "entropy")
     assert list(table.index) == ["SE-1", "SE-2", "SE-3", "SE-4", "DE"]
     assert set(table["interval"]) == {"95% over examples alone"}
+
+
+def test_advice_on_cuts_weighs_every_m(view):
+    """Two heads of SE-2 are worth their cost and keep the gain. Five cost more than they are worth."""
+    rows = [
+        ("SE-2", m, score, value, value - 0.1, value + 0.1)
+        for m, worth, kept in ((1, 1, 0), (2, 2.5, 0.85), (5, 2.6, 0.9))
+        for score, value in (("gain_kept", kept), ("equivalent", worth))
+    ]
+    own = view(
+        closeness=pd.DataFrame(rows, columns=["method", "members", "score", "value", "low", "high"]),
+        blocks=pd.DataFrame({"block": ["trunk", "head"], "flops": [50, 50]}),
+        heads=pd.DataFrame({"method": ["SE-2"], "head": ["head"]}),
+    )
+    own.about["title"] = "SVHN"
+    advice = summaries.advice_on_cuts(own)
+    assert "SE-2 (M = 2) can be shown to beat" in advice and "SE-2 with M = 2, for the FLOPs of 1.5" in advice

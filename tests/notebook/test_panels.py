@@ -1,67 +1,20 @@
 import html
-import itertools
-import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, cells, execute, subens, write_params
+from conftest import ROOT, cells, execute, subens, sweep, write_params
 
-from subens_lib import plots
+from subens_lib import load_outputs, metrics, plots
 from subens_lib.cli.bench import browser
 from subens_lib.notebook import Panel, Study
+from subens_lib.notebook.panel import HINT
 from subens_lib.pipeline import experiment
 from subens_lib.pipeline.rebuilding import rebuild
+from subens_lib.plots.scene import Scene
 
-PANELS = {
-    "00_start_here": {plots.network: {}},
-    "01_toy_regression": {plots.bands: {}, plots.toy_nll: {}},
-    "02_mnist": {plots.quality: {}, plots.gains: {"against": ["M = 1", "DE"]}, plots.reliability: {}},
-    "03_svhn": {plots.quality: {}, plots.gains: {"against": ["M = 1", "DE"]}},
-    "04_cifar10": {plots.quality: {}, plots.gains: {"against": ["M = 1", "DE"]}, plots.reliability: {}},
-    "05_ood": {plots.detection: {"score": ["entropy", "max_probability", "mutual_information"]}, plots.scaling: {}},
-    "06_confidence": {plots.threshold: {}, plots.by_members: {}, plots.risk: {}, plots.reliability: {}},
-    "07_correlation": {plots.similarity: {}, plots.pairs: {}},
-    "08_dropout_tuning": {plots.tuning: {"split": ["validation", "test"]}},
-    "09_cost": {plots.budget: {"choose_by": ["nll", "error_pct"]}, plots.latency: {}},
-    "11_better": {plots.front: {"training": ["plain", "joint", "repel"]}, plots.exit_cost: {}},
-    "12_trust": {
-        plots.closeness: {},
-        plots.shift: {"kind": ["noise", "blur", "rotation"]},
-        plots.conformal: {"kind": ["noise", "rotation"], "level": ["99%", "95%"]},
-    },
-    "13_your_experiment": {plots.quality: {}, plots.gains: {"against": ["M = 1", "DE"]}, plots.reliability: {}},
-    "99_does_it_hold": {plots.quality: {}},
-}
-UNEVEN = [name for name in PANELS if name[:2] in ("00", "05", "06", "07", "09", "11", "12", "13")]
-
-
-@pytest.mark.parametrize("name", PANELS)
-def test_every_slider_position_draws(name):
-    study = Study(name, {})
-    assert (ROOT / f"notebooks/{name}.ipynb").read_text().count("study.panel(") == len(PANELS[name])
-    for plot, choices in PANELS[name].items():
-        panel = study.panel(plot, **choices)
-        for slider in panel.sliders.values():
-            start, pictures = slider.index, set()
-            for slider.index in (*range(len(slider.options)), start):  # noqa: B020
-                assert not panel.error.value
-                pictures.add(bytes(panel.image.value))
-            assert len(pictures) == len(slider.options), (plot, slider.description)
-        for labels in itertools.product(*(menu.options for menu in panel.menus.values())):
-            for menu, label in zip(panel.menus.values(), labels, strict=True):
-                menu.value = label
-            assert not panel.error.value
-            sweep(panel.scene())
-
-
-def sweep(scene):
-    """Every pair of positions of the first two sliders, and each of a third, without the cost of the picture."""
-    limits = [axes.axis() for axes in scene.axes]
-    (a, first), (b, second) = [*scene.sliders.items(), *scene.sliders.items()][:2]
-    assert all(scene.move(**{a: i, b: j}) for i in first.options for j in second.options)
-    assert all(scene.move(**{name: at}) for name in list(scene.sliders)[2:] for at in scene.sliders[name].options)
-    assert [axes.axis() for axes in scene.axes] == limits
+UNEVEN = [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb")) if path.name[:2] in "05 06 07 09 11 12 13"]
 
 
 @pytest.fixture(scope="module")
@@ -83,16 +36,17 @@ def uneven(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", UNEVEN)
-def test_cuts_that_stop_early_and_a_researchers_method_draw_everywhere(uneven, name):
-    folder = rebuild(experiment.from_file(uneven / f"params/t/{name}.yaml", {}), uneven, Path("out").resolve())
-    notebook = ROOT / f"notebooks/{name}.ipynb"
-    sources = [cell for cell in cells(notebook) if "study" in cell.lower() or cell.startswith("# Parameters")]
-    panels = [shown for shown in execute(sources, results=str(folder)) if isinstance(shown, Panel)]
+def test_cuts_that_stop_early_and_a_researchers_method_draw_everywhere(uneven, name, monkeypatch):
+    monkeypatch.chdir(uneven)
+    monkeypatch.setattr(Scene, "save", lambda *_: None)
+    folder = rebuild(experiment.from_file(uneven / f"params/t/{name}.yaml", {}), uneven, uneven / "out")
+    shown = execute(cells(ROOT / f"notebooks/{name}.ipynb"), results=str(folder))
     view = Study(name, {"results": str(folder)}).views[0]
     assert view.cuts == ["SE-2", "SE-2 Smooth", "DE", "DE Smooth"] and "DE stops at M = 2" in view.caption
-    assert len(panels) >= len(PANELS[name])
-    for scene in (panel.scene() for panel in panels[: len(PANELS[name])]):
-        assert list(scene.sliders["cut"].options)[:2] == view.cuts[:2]
+    scenes = [one.scene() for one in shown if isinstance(one, Panel)]
+    own = [scene for scene in scenes if list(scene.sliders["cut"].options)[:2] == view.cuts[:2]]
+    assert len(own) >= max(1, len(scenes) - 2)  # 11 and 12 take what these members lack from the laptop profile
+    for scene in own:
         sweep(scene)
 
 
@@ -101,10 +55,13 @@ def test_a_slider_past_a_cuts_last_member_says_so(uneven):
     assert scene.move(cut="DE", m=3) == "No M = 3 for this cut. " + scene.move(cut="DE", m=2)
 
 
-@pytest.mark.parametrize("name", ["00_start_here", "01_toy_regression", "03_svhn", "06_confidence", "07_correlation"])
-def test_a_figure_for_a_paper(name):
+@pytest.mark.parametrize(
+    ("name", "plot"),
+    [("00_start_here", plots.network), ("06_confidence", plots.threshold), ("07_correlation", plots.pairs)],
+)
+def test_a_figure_for_a_paper(name, plot):
     study = Study(name, {})
-    panel = study.panel(list(PANELS[name])[-1])
+    panel = study.panel(plot)
     before, headline = panel.scene().png(), panel.scene().move()
     panel.save_for_paper("figure.pdf")
     pdf = Path("figure.pdf").read_bytes()
@@ -125,35 +82,92 @@ def test_an_error_behind_a_slider_shows_in_the_panel():
     assert not panel.error.value
 
 
-def test_one_parameter_changes_its_profiles_file():
-    view = Study("02_mnist", {"profile": "quick", "members": 2, "epochs": 1}).views[0]
-    assert (view.about["dataset"], view.about["members"], len(view.cuts)) == ("digits", 2, 5)
-    with pytest.raises(ValueError, match="laptop, laptop-15, modern, paper, quick"):
-        Study("02_mnist", {"profile": "huge"})
-    with pytest.raises(ValueError, match="made with another members"):
-        Study("02_mnist", {"results": str(view.results.folder), "members": 3})
+def test_a_readers_function_gets_the_members_sliders_and_new_axes_each_time():
+    study, calls = Study("03_svhn", {}), []
+
+    def draw(ax, cut, m):
+        calls.append((cut, m, len(ax.images)))
+        ax.figure.colorbar(ax.imshow([[0, m]]))
+        return "five" if m == 5 else None
+
+    panel, svhn = study.explore(draw), study.outputs()
+    assert list(panel.scene().sliders["cut"].options) == svhn.cuts
+    panel.sliders["cut"].value, panel.sliders["m"].value = "SE-1", 3
+    assert calls[-1] == ("SE-1", 3, 0) and len(panel.scene().figure.axes) == 2
+    assert [panel.scene().move(cut="SE-1", m=m) for m in (4, 5)] == ["SE-1, M = 4", "five"]
+    panel.save_for_paper("mine.pdf")
+    assert Path("mine.pdf").read_bytes().startswith(b"%PDF")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_committed_notebooks_show_pictures_and_hold_no_state(path):
-    text = path.read_text()
-    cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
-    assert cells[0]["metadata"]["tags"] == ["parameters"] and all(cell["execution_count"] for cell in cells)
-    assert any("nbval-check-output" in cell["metadata"].get("tags", []) for cell in cells)
-    for cell in cells:
-        if "anel(" in "".join(cell["source"]):
-            assert "image/png" in cell["outputs"][0]["data"]
-    assert "jupyter.widget" not in text and str(ROOT) not in text and '"stderr"' not in text
+def test_a_slider_at_its_first_position_keeps_its_words_when_a_menu_changes():
+    panel = Study("02_mnist", {}).panel(plots.gains, against=["M = 1", "DE"])
+    panel.sliders["cut"].index = panel.sliders["m"].index = 0
+    panel.menus["against"].value = "DE"
+    assert [row.children[1].value[:5] for row in panel._rows.children] == ["SE-1.", "M = 1"]
 
 
-def test_both_sliders_change_the_picture_in_jupyterlab():
+def test_the_budget_is_a_round_number_that_stays_when_the_data_changes():
+    panel = Study("09_cost", {}).panel(plots.budget)
+    panel.sliders["most"].value = 200
+    for panel.menus["view"].value in panel.menus["view"].options:  # noqa: B020
+        assert panel.sliders["most"].value == 200
+    scene = plots.budget(Study("09_cost", {"results": "laptop"}).views[0])
+    assert "Dot: SE-2, M = 5, 149 MFLOPs, error 4.66%" in scene.move(cut="SE-2", m=5, most=200)
+    assert scene.move(most=200).startswith("Star: SE-2, M = 5, 149 MFLOPs")
+
+
+def test_the_histogram_follows_the_score():
+    view, means = Study("05_ood", {}).views[0], {}
+    outside = load_outputs(view.name).logits("SE-1", "ood")[:2]
+    for score in ("entropy", "max_probability", "mutual_information"):
+        scene = plots.detection(view, score)
+        scene.move(cut="SE-1", m=2)
+        shares, edges, _ = scene.axes[1].patches[-1].get_data()
+        means[score] = shares @ (edges[:-1] + edges[1:]) / 2
+    probs = metrics.pool(outside)
+    expected = [metrics.entropy(probs), probs.amax(1), metrics.mutual_information(outside)]
+    assert list(means.values()) == pytest.approx([float(own.mean()) for own in expected], abs=0.05)
+
+
+def test_the_threshold_reaches_99_percent_accuracy():
+    scene = plots.threshold(Study("06_confidence", {}).views[0])
+    headlines = [scene.move(tau=tau) for tau in scene.sliders["tau"].options]
+    assert any(re.search(r"% of ID .* and (99\.\d|100\.0)% of the answers are right", line) for line in headlines)
+
+
+def test_the_papers_figure_stands_in_the_headline():
+    scene = plots.quality(Study("03_svhn", {}).views[0])
+    assert "(paper: 5.21%)" in scene.move(cut="SE-1", m=5) and "paper" not in scene.move(cut="SE-1", m=4)
+
+
+def test_the_deepest_cut_is_not_shown_twice():
+    assert "for DE and" in (headline := plots.bands(Study("01_toy_regression", {}).views[0]).move(cut="DE"))
+    assert headline.endswith("for SE-1.")
+
+
+def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
     pytest.importorskip("playwright")
     if not browser.chromium():
         pytest.skip("chromium is not on the PATH")
     with browser.lab() as lab:
-        panel = lab.run("03_svhn").first
-        pictures = [panel.locator("img").screenshot()]
-        for slider in (0, 1):
-            lab.press(panel, slider, "ArrowLeft")
-            pictures.append(panel.locator("img").screenshot())
-        assert len(set(pictures)) == 3 and "SE-1. Head: classifier" in panel.inner_text()
+        lab.page.set_viewport_size({"width": 1280, "height": 1000})
+        panels, stills = lab.run("03_svhn"), lab.page.locator(".subens-still img:visible")
+        for panel in (panels.nth(0), panels.nth(1)):  # the reader's own function, and a finished panel
+            pictures = [panel.locator("img").screenshot()]
+            for slider, key in ((0, "Home"), (1, "ArrowLeft")):
+                lab.press(panel, slider, key)
+                pictures.append(panel.locator("img").screenshot())
+            assert len(set(pictures)) == 3
+        count = panels.count()
+        assert "SE-1. Head: classifier" in panel.inner_text() and stills.count() == 0
+        lab.page.evaluate(
+            """async () => {
+                const notebook = window.jupyterapp.shell.currentWidget;
+                await notebook.context.save();
+                await notebook.sessionContext.shutdown();
+            }"""
+        )
+        lab.open("03_svhn")
+        lab.page.get_by_text("Error displaying widget").first.wait_for(state="attached")
+        text = lab.page.locator(".jp-Notebook").inner_text()
+        assert stills.count() == text.count(HINT) == count and "Error displaying widget" not in text

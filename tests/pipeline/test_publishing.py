@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, subens, write_params
+from conftest import ROOT, cells, execute, subens, write_params
 from matplotlib import __version__ as matplotlib_version
 from PIL import Image
 
 from subens_lib import load_outputs, metrics
+from subens_lib.cli import executing
 from subens_lib.study import datasets, jobs
 from subens_lib.support import files
 
@@ -123,9 +124,39 @@ def test_rebuild_says_what_it_leaves_out():
         subens("rebuild", "params/t")
 
 
+def test_an_analysis_is_rebuilt_from_the_experiments_that_have_members(monkeypatch, caplog):
+    monkeypatch.setattr(executing, "execute_all", iter)
+    publish()
+    write_params(FILE.with_stem("later"))
+    FILE.with_stem("07_correlation").write_text("experiments: [later, mine]\n")
+    subens("rebuild", FILE.with_stem("07_correlation"))
+    assert set(pd.read_csv("runs/t/07_correlation/pairs.csv")["experiment"]) == {"mine"}
+    assert "later has no published members" in caplog.text
+
+
+def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
+    publish("hold_out=false")
+    shutil.rmtree("store")
+    newly_trained()
+    tuning = FILE.with_stem("08_dropout_tuning")
+    tuning.write_text("experiments: [mine]\nsame_members: true\ndrop_probabilities: [0.1, 0.5]\n")
+    subens("train", tuning)
+    trained = newly_trained()
+    assert len(trained) == 4 and all("MC-" in name for name in trained)
+    assert pd.read_csv("runs/t/08_dropout_tuning/choice.csv")["chosen"].sum() == 2
+
+
+def in_this_process(runs):
+    """A kernel for each notebook would take three times as long."""
+    for run in runs:
+        execute(cells(ROOT / f"notebooks/{run.notebook}.ipynb"), **run.settings)
+        yield run
+
+
 def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_path):
     monkeypatch.setenv("SUBENS_DATA", str(tmp_path / "no data"))
-    folders = [folder for folder in PUBLISHED if (folder / "provenance.json").exists()]
+    monkeypatch.setattr(executing, "execute_all", in_this_process)
+    folders = sorted({*PUBLISHED, *ROOT.glob("figures/paper/*")})
     subens("rebuild", *(ROOT / "params" / f.parent.name / f"{f.name}.yaml" for f in folders), "--out", "again")
     assert folders and not (tmp_path / "no data").exists() and not Path("store").exists()
     for folder in folders:

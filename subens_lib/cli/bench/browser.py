@@ -37,13 +37,16 @@ class Lab:
     def __init__(self, page: Any, address: str, token: str) -> None:
         self.page, self._address, self._token = page, address, token
 
-    def run(self, notebook: str) -> Any:
-        """Open a notebook, run all its cells, and give its panels."""
-        page = self.page
-        page.goto(f"{self._address}lab/tree/notebooks/{notebook}.ipynb?reset&token={self._token}")
-        page.wait_for_function(
+    def open(self, notebook: str) -> None:
+        self.page.goto(f"{self._address}lab/tree/notebooks/{notebook}.ipynb?reset&token={self._token}")
+        self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
         )
+
+    def run(self, notebook: str) -> Any:
+        """Open a notebook, run all its cells, and give its panels."""
+        self.open(notebook)
+        page = self.page
         page.evaluate("async () => { await window.jupyterapp.commands.execute('notebook:run-all-cells') }")
         panels = page.locator(".jp-OutputArea-output > .widget-vbox")
         panels.first.locator("img").wait_for()
@@ -77,6 +80,7 @@ def lab() -> Iterator[Lab]:
         environment = os.environ | {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
             "JUPYTER_CONFIG_DIR": str(home / "config"),
+            "JUPYTER_DATA_DIR": str(home / "data"),
             "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
             "JUPYTER_TOKEN": token,
         }
