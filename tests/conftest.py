@@ -13,7 +13,7 @@ from torch import nn
 from typer.testing import CliRunner
 
 from subens_lib import models
-from subens_lib.cli import app
+from subens_lib.cli import app, executing
 from subens_lib.pipeline import experiment
 from subens_lib.pipeline.running import Run
 from subens_lib.plots.sketch import Sketch
@@ -71,6 +71,18 @@ def newly_trained(caplog):
         return sorted(found)
 
     return names
+
+
+@pytest.fixture
+def without_kernels(monkeypatch):
+    """The commands run their notebooks in this process. Each kernel would spend ten seconds on its imports."""
+
+    def execute_all(runs):
+        for run in runs:
+            execute(cells(ROOT / f"notebooks/{run.notebook}.ipynb"), **run.settings)
+            yield run
+
+    monkeypatch.setattr(executing, "execute_all", execute_all)
 
 
 def with_statistics(module):

@@ -8,10 +8,9 @@ from ..analysis import claims
 from ..analysis.claims import *  # noqa: F403
 from ..analysis.results import View
 from ..plots import style
-from .table import MISSING, Table
+from .table import Table
 
-_NO_FIGURE = "A dash under the paper: it has a plot or words for this, and no number."
-_NOTHING = "These results have nothing on this claim: see the list of runs under the scorecard."
+_NOTHING = "Nothing here bears on this claim: its run is missing, or is not of the paper's data and network."
 
 
 def evidence(claim: Callable[[View], Iterable[claims.Effect]], views: Iterable[View]) -> pd.DataFrame:
@@ -20,7 +19,7 @@ def evidence(claim: Callable[[View], Iterable[claims.Effect]], views: Iterable[V
         return Table(table, _NOTHING)
     caption = ["Each effect with its 95% interval, and the range in which the claim puts it."]
     if table["paper"].isna().any():
-        caption.append(_NO_FIGURE)
+        caption.append("A dash under paper: it gives no number for this, or not for this data, score or M.")
     if table["low"].isna().any():
         caption.append("A dash for an interval: too few members or seeds, or another recipe than the paper's.")
     if len(titles := table.index.unique("data")) == 1:
@@ -41,12 +40,15 @@ def scorecard(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         spread = "counted" if deciding.low == deciding.high else style.interval(deciding, digits)
         rows[claim] = {
             "deciding effect": f"{data}. {deciding.name}",
-            "the paper": MISSING if pd.isna(deciding.paper) else format(deciding.paper, digits),
+            "the paper": deciding.claimed if pd.isna(deciding.paper) else format(deciding.paper, digits),
             "ours (95% interval)": f"{deciding.value:{digits}} ({spread})",
             "run": deciding.run,
             "verdict": claims.together(effects["verdict"]),
         }
     if not rows:
         return Table(pd.DataFrame(), "There are no results to judge yet: see the list of runs below.")
-    caption = "A claim holds if all of its effects do. Each row shows the first effect that decides its verdict."
-    return Table(pd.DataFrame.from_dict(rows, orient="index"), caption, _NO_FIGURE)
+    return Table(
+        pd.DataFrame.from_dict(rows, orient="index"),
+        "A claim holds if all of its effects do. Each row shows the first effect that decides its verdict.",
+        "Where the paper gives no number, its column has the range that we take its words to mean.",
+    )

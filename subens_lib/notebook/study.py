@@ -45,9 +45,12 @@ class Study:
         self._published = self.results.folder.resolve().parents[1].name == "figures"
 
     def __repr__(self) -> str:
-        return "\n".join(
-            ["Published results." if self._published else "Your results.", *(v.caption for v in self.views)]
-        )
+        lines = ["Published results." if self._published else "Your results.", *(view.caption for view in self.views)]
+        if self._published:
+            lines.append("Run > Run All Cells gives the pictures their sliders.")
+        elif self.views[0].profile == "quick":
+            lines.append("The text describes the published runs. One this small tries out the code, and may not agree.")
+        return "\n".join(lines)
 
     def table(self, name: str) -> pd.DataFrame:
         """One of the CSV files."""

@@ -105,7 +105,7 @@ def ablation(view: View) -> pd.DataFrame:
     table = view.with_intervals("ablation")
     digits = table["score"].map({"error_pct": 2}).fillna(3).astype(int)
     table["cell"] = [
-        f"{row.value:+z.{d}f} ({style.interval(row, f'+z.{d}f')})"
+        f"{row.value:+z.{d}f} ({style.interval(row, f'+.{d}f')})"
         + (" *" if verdicts.verdict(row.low, row.high, most=0) != verdicts.UNKNOWN else "")
         for row, d in zip(table.itertuples(), digits, strict=True)
     ]

@@ -42,10 +42,11 @@ class Table(pd.DataFrame):
             return frame.astype(object).where(frame.notna(), MISSING)
         cells = pd.DataFrame({name: self._cells(name, column) for name, column in frame.items()}, frame.index)
         if "low" in cells and "high" in cells:
-            cells["low"] = [
-                MISSING if low == MISSING else f"{low} to {high}" for low, high in cells[["low", "high"]].values
-            ]
+            spans = cells["low"] + "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}" + cells["high"]
+            cells["low"] = cells["low"].where(frame["low"].isna(), spans)
             cells = cells.drop(columns="high").rename(columns={"low": "95% interval"})
+        if "score" in cells.index.names:
+            cells = cells.rename(index=lambda score: " ".join(WORDS.get(w, w) for w in score.split()), level="score")
         if cells.index.nlevels > 1 and cells.index.names[0] == "data" and len(cells.index.unique("data")) == 1:
             cells = cells.droplevel("data")  # the caption names it
         return cells.rename(columns=WORDS).rename_axis(index=lambda name: WORDS.get(name, name))

@@ -17,6 +17,8 @@ _BASELINE = {"color": "0.5", "linestyle": ":"}
 def threshold(view: View) -> Scene:
     table, sizes = view.table("confidence"), view.about["sizes"]
     table = table.assign(id_share=table["kept_id"] / sizes["test"], ood_share=table["kept_ood"] / sizes["ood"])
+    reached = table.loc[table["id_share"] >= 0.01, "threshold"].max()
+    table = table[table["threshold"] <= max(reached, 0.99)]
     note = "Every answer on an OOD example counts as wrong. The axis of thresholds is stretched towards 1."
     scene = Scene(view.caption, 2, note=note)
     accuracy, kept = scene.axes

@@ -19,7 +19,9 @@ def closeness(view: View) -> Scene:
     tables = [table[table["score"] == score] for score in titles]
     for axes, rows, title in zip(scene.axes, tables, titles.values(), strict=True):
         style.against_members(axes, rows, "value")
-        axes.plot([1, 1], [rows["low"].min(), rows["high"].max()], linestyle="none")
+        # The intervals of a few members are so wide that they would flatten every line. They may run off the axis.
+        framed = rows[(rows["members"] == rows["method"].map(view.largest)) & (rows["members"] >= 5)]
+        axes.plot([1, 1], [framed["low"].min(), framed["high"].max()], linestyle="none")
         axes.set(title=title, ylabel="")
 
     def draw(cut: str, m: int) -> str:

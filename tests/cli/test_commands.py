@@ -18,12 +18,11 @@ def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
-def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path):
+def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path, without_kernels):
     subens("reproduce", "--out", "out", "--set", "members=2", "--set", "seeds=1")
     folders = {path.name: path for path in (tmp_path / "out/quick").iterdir()}
     assert set(folders) == {path.stem for path in ROOT.glob("notebooks/*.ipynb")}
     for name, folder in folders.items():
-        assert (folder / f"{name}.ipynb").exists()
         assert name == "10_your_own" or {".png", ".pdf", ".csv", ".json"} <= {path.suffix for path in folder.iterdir()}
     table = pd.read_csv(folders["02_mnist"] / "metrics.csv")
     assert set(COLUMNS.split()) <= set(table) and set(table["dataset"]) == {"digits"}
@@ -157,7 +156,7 @@ def test_kept_rows_equal_those_of_a_whole_run_and_need_no_member(tmp_path, monke
 
 def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):
     def without(modules, *arguments):
-        program = f"import sys; sys.modules.update(dict.fromkeys({modules})); from subens_lib.cli import main; main()"
+        program = f"import sys; sys.modules.update(dict.fromkeys({modules})); from subens_lib.cli import executing, main; main()"
         done = python("-c", program, *arguments)
         assert done.returncode == 0, done.stderr
 

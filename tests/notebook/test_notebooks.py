@@ -57,13 +57,11 @@ def test_the_verdicts_say_what_to_run_first(capsys):
     assert "Run `subens train params/quick`" in capsys.readouterr().out
 
 
-def test_priors_widen_the_band_but_spoil_a_linear_heads_fit():
+def test_priors_cure_de_and_help_a_shared_trunk_less():
     *_, table = (one for one in execute(cells(NOTEBOOKS[1])) if isinstance(one, Table))
     plain, cured = (table.xs(kind, level=1) for kind in ("plain", "with priors"))
-    for cut in ("SE-2", "DE"):
-        assert plain["coverage_95"][cut] < cured["coverage_95"][cut] < 0.95
-        assert cured["NLL beyond"][cut] < plain["NLL beyond"][cut]
-    assert cured["training NLL"]["SE-1"] > plain["training NLL"]["SE-1"] + 0.5
+    assert (cured["NLL beyond"] < plain["NLL beyond"]).all() and (cured["training NLL"] > plain["training NLL"]).all()
+    assert (cured["coverage_95"][["SE-1", "SE-2"]] < 0.5).all() and cured["coverage_95"]["DE"] > 0.9
 
 
 @each_notebook

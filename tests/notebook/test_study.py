@@ -64,7 +64,7 @@ def test_a_wrong_parameter_is_one_line(wrong, capsys, monkeypatch, tmp_path):
 def test_a_table_shows_words_and_keeps_its_numbers():
     frame = pd.DataFrame({"members": [5, 2], "error_pct": [5.126, 4], "low": [-1e-9, math.nan], "high": [1, math.nan]})
     table = Table(frame.set_axis(["<b>$5 to $10", "DE"]), "A <caption>.", digits=1)
-    page = table._repr_html_()
+    page = table._repr_html_().replace("\N{NO-BREAK SPACE}", " ")
     for part in ("A &lt;caption&gt;.", "error (%)", ">5.13<", ">0.0 to 1.0<", "&lt;b&gt;$5 to $10", "\N{EN DASH}"):
         assert part in page
     assert table["error_pct"].tolist() == [5.126, 4] and type(table.head()) is pd.DataFrame

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, cells, execute, subens, write_params
+from conftest import ROOT, subens, write_params
 from matplotlib import __version__ as matplotlib_version
 from PIL import Image
 
@@ -135,7 +135,8 @@ def test_an_analysis_is_rebuilt_from_the_experiments_that_have_members(monkeypat
 
 
 def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
-    publish("hold_out=false")
+    write_params(FILE, hold_out=False, members=2)
+    publish()
     shutil.rmtree("store")
     newly_trained()
     tuning = FILE.with_stem("08_dropout_tuning")
@@ -146,16 +147,8 @@ def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
     assert pd.read_csv("runs/t/08_dropout_tuning/choice.csv")["chosen"].sum() == 2
 
 
-def in_this_process(runs):
-    """A kernel for each notebook would take three times as long."""
-    for run in runs:
-        execute(cells(ROOT / f"notebooks/{run.notebook}.ipynb"), **run.settings)
-        yield run
-
-
-def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_path):
+def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_path, without_kernels):
     monkeypatch.setenv("SUBENS_DATA", str(tmp_path / "no data"))
-    monkeypatch.setattr(executing, "execute_all", in_this_process)
     folders = sorted({*PUBLISHED, *ROOT.glob("figures/paper/*")})
     subens("rebuild", *(ROOT / "params" / f.parent.name / f"{f.name}.yaml" for f in folders), "--out", "again")
     assert folders and not (tmp_path / "no data").exists() and not Path("store").exists()
