@@ -15,7 +15,7 @@ from ..plots.sliders import Slider
 _LABEL = {"description_width": "75px"}
 # JupyterLab saves a widget's output but not its state, and on reopening shows an error in its place. So a hidden copy
 # of the picture follows each panel, and these rules swap the two wherever the widget has not come to life.
-_LIFELESS = '.jp-OutputArea-child:has([data-mime-type*="widget-view"]):not(:has(.widget-vbox))'
+_LIFELESS = ".jp-OutputArea-child:not(:has(img))"
 _SWAP = (
     f"{_LIFELESS}:has(+ * .subens-still) {{display: none}} {_LIFELESS} + * .subens-still {{display: block !important}}"
 )

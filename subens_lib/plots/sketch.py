@@ -1,6 +1,8 @@
 """A scene that a reader's own function draws."""
 
+import os
 from collections.abc import Callable
+from typing import Any
 
 from matplotlib.axes import Axes
 
@@ -20,6 +22,16 @@ class Sketch(Scene):
             return words if isinstance(words, str) else f"{cut}, M = {m}"
 
         self._draw, self.sliders, self._legend = headline, sliders, []
+
+    def save_for_paper(self, path: str | os.PathLike[str], **positions: Any) -> None:
+        # A colour bar can be laid out again only if it was made under this engine, which is too slow for sliders.
+        self.figure.clear()
+        self.figure.set_layout_engine("constrained")
+        try:
+            super().save_for_paper(path, **positions)
+        finally:
+            self.figure.clear()
+            self.figure.set_layout_engine(None)
 
     def _clear(self) -> None:
         height = self.figure.get_figheight()

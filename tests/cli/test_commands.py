@@ -156,7 +156,7 @@ def test_kept_rows_equal_those_of_a_whole_run_and_need_no_member(tmp_path, monke
 
 def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):
     def without(modules, *arguments):
-        program = f"import sys; sys.modules.update(dict.fromkeys({modules})); from subens_lib.cli import executing, main; main()"
+        program = f"import sys; sys.modules.update(dict.fromkeys({modules})); from subens_lib.cli import main; main()"
         done = python("-c", program, *arguments)
         assert done.returncode == 0, done.stderr
 

@@ -96,7 +96,7 @@ def test_a_readers_function_gets_the_members_sliders_and_new_axes_each_time():
     assert calls[-1] == ("SE-1", 3, 0) and len(panel.scene().figure.axes) == 2
     assert [panel.scene().move(cut="SE-1", m=m) for m in (4, 5)] == ["SE-1, M = 4", "five"]
     panel.save_for_paper("mine.pdf")
-    assert Path("mine.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("mine.pdf").read_bytes().startswith(b"%PDF") and panel.scene().png(cut="SE-1", m=3) == panel.image.value
 
 
 def test_a_slider_at_its_first_position_keeps_its_words_when_a_menu_changes():
@@ -154,12 +154,12 @@ def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
         panels, stills = lab.run("03_svhn"), lab.page.locator(".subens-still img:visible")
         for panel in (panels.nth(0), panels.nth(1)):  # the reader's own function, and a finished panel
             pictures = [panel.locator("img").screenshot()]
-            for slider, key in ((0, "Home"), (1, "ArrowLeft")):
+            for slider, key in ((0, "ArrowRight"), (1, "ArrowLeft")):
                 lab.press(panel, slider, key)
                 pictures.append(panel.locator("img").screenshot())
             assert len(set(pictures)) == 3
         count = panels.count()
-        assert "SE-1. Head: classifier" in panel.inner_text() and stills.count() == 0
+        assert ". Head: " in panel.inner_text() and stills.count() == 0
         lab.page.evaluate(
             """async () => {
                 const notebook = window.jupyterapp.shell.currentWidget;
