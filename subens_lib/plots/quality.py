@@ -62,6 +62,8 @@ def gains(view: View, against: str = "M = 1") -> Scene:
             width = 4 if row.method == cut else 1.2
             look: dict[str, Any] = {"color": style.colour(row.method), "lw": width, "markersize": 4 + 1.5 * width}
             axes.plot([row.low, row.difference, row.high], [y] * 3, marker="o", markevery=[1], **look)
+            if row.members < m:
+                axes.text(row.difference, y - 0.12, f"M = {row.members}", ha="center", size=8)
         own = style.up_to(table, cut, m).query("score == 'error_pct'")
         if own.empty:
             return f"{cut}, M = {m} has nothing to be compared with here: move a slider."
