@@ -110,6 +110,10 @@ class View:
         return paper.is_longer_than(self.about)
 
     @property
+    def brief_caption(self) -> str:
+        return f"{self.about['title']}, profile {self.profile}: {self.about['notes']['test']}."
+
+    @property
     def caption(self) -> str:
         """Where the numbers come from."""
         about, notes, recipe = self.about, self.about["notes"], self.about["recipe"]

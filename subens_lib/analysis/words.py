@@ -25,6 +25,7 @@ WORDS = {
     "mflops": "MFLOPs",
     "trunk_flops": "trunk's FLOPs",
     "head_flops": "head's FLOPs",
+    "trunk_parameters": "trunk's parameters",
     "head_parameters": "head's parameters",
     "speedup": "times cheaper than DE",
     "interval": "the interval covers",

@@ -1,5 +1,6 @@
 """From a notebook's parameters to its results: the published ones, or those of a run of its own."""
 
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -50,7 +51,7 @@ class Study:
             lines.append("Run > Run All Cells gives the pictures their sliders.")
         elif self.views[0].profile == "quick":
             lines.append("The text describes the published runs. One this small tries out the code, and may not agree.")
-        return "\n".join(lines)
+        return "\n".join(textwrap.fill(line, 105, subsequent_indent="  ") for line in lines)
 
     def table(self, name: str) -> pd.DataFrame:
         """One of the CSV files."""
@@ -65,12 +66,10 @@ class Study:
         """One of `summaries`, or a function like them, for each experiment."""
         tables = {label: summarise(view, **options) for label, view in self._labelled().items()}
         captioned = [table for table in tables.values() if isinstance(table, Table)]
-        sentences = dict.fromkeys(sentence for table in captioned for sentence in table.caption)
-        runs = [f"{view.about['title']}, profile {view.profile}" for view in self.views]
+        sentences = [sentence for table in captioned for sentence in table.caption]
+        sentences += [view.brief_caption for view in self.views]
         digits = captioned[0].digits if captioned else 3
-        return Table(
-            pd.concat(tables, names=["data"]), *sentences, f"Data: {'; '.join(dict.fromkeys(runs))}.", digits=digits
-        )
+        return Table(pd.concat(tables, names=["data"]), *dict.fromkeys(sentences), digits=digits)
 
     def sibling(self, name: str) -> list[View]:
         """Another notebook's results of the same profile: from beside these, or else the published ones, if any.
@@ -121,9 +120,7 @@ class Study:
         outputs = outputs or self.outputs()
         sizes = {e.method: range(1, most + 1) for e, most in outputs.largest.items() if e.is_cut}
         cuts = Slider("cut", {cut: cut for cut in sizes}, start_cut(list(sizes)))
-        about = outputs.description
-        source = f"{about['title']}, profile {about['profile']}: {about['notes']['test']}."
-        return Panel(lambda: Sketch(source, draw, with_members(cuts, sizes)))
+        return Panel(lambda: Sketch(outputs.caption, draw, with_members(cuts, sizes)))
 
     def panel(self, plot: Callable[..., Scene], **choices: Sequence[str]) -> Panel:
         """One of `plots` with its sliders, and a menu for the data set and for each of `choices`."""

@@ -161,11 +161,12 @@ def advice_on_cuts(view: View) -> str:
     winners = [f"{cut} (M = {', '.join(map(str, sizes))})" for cut, sizes in better]
     pays = f"{' and '.join(winners) or 'No cut'} can be shown to beat whole networks of equal cost."
     enough = table[table["gain_kept"] >= GAIN_WANTED]
+    wanted = f"four fifths of the gain of a DE of {view.largest('DE')}"
     if enough.empty:
-        return f"{title}: {pays} No cut keeps four fifths of DE's gain at any M: if you need that much, use DE."
+        return f"{title}: {pays} No cut keeps {wanted} at any M: if you need that much, use DE."
     best = enough.iloc[0]
     return (
-        f"{title}: {pays} The cheapest way to keep four fifths of DE's gain is {best.method} with M = {best.members}, "
+        f"{title}: {pays} The cheapest way to keep {wanted} is {best.method} with M = {best.members}, "
         f"for the FLOPs of {best.cost:.1f} networks."
     )
 

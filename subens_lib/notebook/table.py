@@ -43,6 +43,8 @@ class Table(pd.DataFrame):
         cells = pd.DataFrame({name: self._cells(name, column) for name, column in frame.items()}, frame.index)
         if "low" in cells and "high" in cells:
             spans = cells["low"] + "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}" + cells["high"]
+            if "value" in frame:
+                spans = spans.where(frame["low"] != frame["high"], "exact")
             cells["low"] = cells["low"].where(frame["low"].isna(), spans)
             cells = cells.drop(columns="high").rename(columns={"low": "95% interval"})
         if "score" in cells.index.names:

@@ -59,7 +59,7 @@ def exit_cost(view: View) -> Scene:
     times = view.table("exit_latency")
     table = _calibrated(view).query("training == 'plain'").merge(times, on=["method", "members", "onward"])
     table = table.eval("ood = ood_flops / 1e6")
-    note = f"M = {times['members'].iloc[0]}. Time: the median of predict at batch {times['batch'].iloc[0]}"
+    note = f"Time: the median of predict at batch {times['batch'].iloc[0]}"
     scene = Scene(view.caption, 3, note=f"{note}, on {times['hardware'].iloc[0]}.")
     titles = {
         "mflops": "mean MFLOPs on ID inputs",
@@ -79,7 +79,7 @@ def exit_cost(view: View) -> Scene:
             style.dot(axes, onward, row[name], style.colour(cut))
         costs = f"{style.flops(row.flops)} on ID, {style.flops(row.ood_flops)} on OOD"
         worst = f"{style.flops(row.worst_flops)} at worst; {row.ms:.3g} ms against {curve['ms'][1.0]:.3g}"
-        return f"{cut}, {onward:.0%} go on: {costs}, {worst}."
+        return f"{cut}, M = {row.members}, {onward:.0%} go on: {costs}, {worst}."
 
     return scene.follow(
         draw, {"cut": cut_slider(view, table), "onward": _onward_slider(table)}, style.keys(table["method"])

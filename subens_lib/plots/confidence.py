@@ -24,6 +24,7 @@ def threshold(view: View) -> Scene:
     accuracy, kept = scene.axes
     _accuracy_axes(accuracy, view, table)
     kept.set(ylim=(0, 1.04), xlabel="confidence threshold", ylabel="share of the set that remains")
+    kept.set_title("the chosen cut. Solid: ID. Dashed: OOD")
     for axes in scene.axes:
         _stretch(axes, table["threshold"].max())
 
@@ -32,10 +33,9 @@ def threshold(view: View) -> Scene:
         own, colour = style.at(table, cut, m), style.colour(cut)
         row = own.set_index("threshold").loc[tau]
         style.dot(accuracy, tau, row.accuracy, colour)
-        for share, words, dashes in (("id_share", "ID", "-"), ("ood_share", "OOD", "--")):
-            kept.plot(own["threshold"], own[share], dashes, color=colour, linewidth=2, label=f"{words}, by {cut}")
+        for share, dashes in (("id_share", "-"), ("ood_share", "--")):
+            kept.plot(own["threshold"], own[share], dashes, color=colour, linewidth=2)
             style.dot(kept, tau, row[share], colour)
-        kept.legend(loc="center right")
         right = f", and {row.accuracy:.1%} of the answers are right" if pd.notna(row.accuracy) else ""
         return f"{cut}, M = {m}, above {tau:g}: {row.id_share:.1%} of ID and {row.ood_share:.1%} of OOD remain{right}."
 

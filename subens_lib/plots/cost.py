@@ -78,7 +78,8 @@ def latency(view: View) -> Scene:
     table = view.table("latency").query("method in @view.cuts")
     table["mflops"] = [view.flops(row.method, row.members) / 1e6 for row in table.itertuples()]
     tables = dict(list(table.groupby("batch")))
-    scene = Scene(view.caption, len(tables), note=f"Median time of predict, on {table['hardware'].iloc[0]}.")
+    note = f"Median time of predict, with untrained members, on {table['hardware'].iloc[0]}."
+    scene = Scene(view.caption, len(tables), note=note)
     for axes, (batch, rows) in zip(scene.axes, tables.items(), strict=True):
         style.each_method(axes, rows, "mflops", "ms", marker=".")
         axes.set(xlim=(0, None), ylim=(0, None), xlabel="MFLOPs per example", ylabel="ms", title=f"a batch of {batch}")

@@ -109,7 +109,9 @@ def against_members(axes: Axes, table: pd.DataFrame, y: str, paper: pd.DataFrame
 
 def against_flops(axes: Axes, y: str) -> None:
     axes.set(xscale="log", xlabel="MFLOPs per example", ylabel=label(y))
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
+    least, most = axes.get_xlim()
+    ticks = (1, 2, 3, 5) if most > 3 * least else (1, 1.2, 1.5, 2, 3, 4, 6, 8)
+    axes.xaxis.set(major_locator=LogLocator(subs=ticks), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter("{x:g}")
 
 

@@ -63,6 +63,12 @@ class Outputs:
         return f"{self.description['title']}. Members: {sizes}. Splits: {', '.join(self.splits)}."
 
     @property
+    def caption(self) -> str:
+        """Where numbers that are made from these members come from."""
+        about = self.description
+        return f"{about['title']}, profile {about['profile']}: {about['notes']['test']}."
+
+    @property
     def methods(self) -> list[str]:
         return list(self._named)
 

@@ -131,7 +131,7 @@ def test_the_histogram_follows_the_score():
 
 def test_the_threshold_reaches_99_percent_accuracy():
     scene = plots.threshold(Study("06_confidence", {}).views[0])
-    headlines = [scene.move(tau=tau) for tau in scene.sliders["tau"].options]
+    headlines = [scene.move(cut="DE", m=2, tau=tau) for tau in scene.sliders["tau"].options]
     assert any(re.search(r"% of ID .* and (99\.\d|100\.0)% of the answers are right", line) for line in headlines)
 
 
