@@ -72,7 +72,8 @@ def gains(view: View, against: str = "M = 1") -> Scene:
         theirs = style.beside(view.papers_gain(cut, row.members, against), "+.2f")
         return f"{cut}, M = {row.members} against {reference}: {change}{theirs}."
 
-    return scene.follow(draw, cut_and_members(view, view.scores()))
+    scores = view.scores()
+    return scene.follow(draw, cut_and_members(view, scores[scores["members"] <= max(table["members"], default=1)]))
 
 
 def reliability(view: View) -> Scene:
