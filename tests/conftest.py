@@ -79,6 +79,7 @@ def without_kernels(monkeypatch):
 
     def execute_all(runs):
         for run in runs:
+            run.folder.mkdir(parents=True, exist_ok=True)
             execute(cells(ROOT / f"notebooks/{run.notebook}.ipynb"), **run.settings)
             yield run
 

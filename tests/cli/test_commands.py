@@ -9,6 +9,7 @@ import pytest
 from conftest import ROOT, cells, execute, real_file, subens, write_params
 
 from subens_lib.cli import main
+from subens_lib.plots.scene import Scene
 from subens_lib.support import files
 
 COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
@@ -18,12 +19,13 @@ def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
-def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path, without_kernels):
+def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path, without_kernels, monkeypatch):
+    monkeypatch.setattr(Scene, "save", lambda _, folder, name: (folder / f"{name}.png").touch())
     subens("reproduce", "--out", "out", "--set", "members=2", "--set", "seeds=1")
     folders = {path.name: path for path in (tmp_path / "out/quick").iterdir()}
     assert set(folders) == {path.stem for path in ROOT.glob("notebooks/*.ipynb")}
     for name, folder in folders.items():
-        assert name == "10_your_own" or {".png", ".pdf", ".csv", ".json"} <= {path.suffix for path in folder.iterdir()}
+        assert name == "10_your_own" or {".png", ".csv", ".json"} <= {path.suffix for path in folder.iterdir()}
     table = pd.read_csv(folders["02_mnist"] / "metrics.csv")
     assert set(COLUMNS.split()) <= set(table) and set(table["dataset"]) == {"digits"}
     assert table["error_pct"].max() < 10

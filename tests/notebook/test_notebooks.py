@@ -44,6 +44,8 @@ def test_every_slider_draws_every_table_reads_and_every_solution_runs(path):
         assert isinstance(table, Table) and table.caption and len(table)
         text = re.sub(r"<[^>]*>", " ", table._repr_html_())
         assert not re.search(r"\b(nan|none|\w+_pct|\w+_flops)\b", text, re.IGNORECASE), text
+    if path.stem == "01_toy_regression":  # here, since training them again takes ten seconds
+        check_that_priors_cure_de_and_help_a_shared_trunk_less(table)
 
 
 @pytest.mark.parametrize("name", ["03_svhn", "12_trust"])
@@ -57,8 +59,7 @@ def test_the_verdicts_say_what_to_run_first(capsys):
     assert "Run `subens train params/quick`" in capsys.readouterr().out
 
 
-def test_priors_cure_de_and_help_a_shared_trunk_less():
-    *_, table = (one for one in execute(cells(NOTEBOOKS[1])) if isinstance(one, Table))
+def check_that_priors_cure_de_and_help_a_shared_trunk_less(table):
     plain, cured = (table.xs(kind, level=1) for kind in ("plain", "with priors"))
     assert (cured["NLL beyond"] < plain["NLL beyond"]).all() and (cured["training NLL"] > plain["training NLL"]).all()
     assert (cured["coverage_95"][["SE-1", "SE-2"]] < 0.5).all() and cured["coverage_95"]["DE"] > 0.9

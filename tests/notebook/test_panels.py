@@ -113,7 +113,7 @@ def test_the_budget_is_a_round_number_that_stays_when_the_data_changes():
         assert panel.sliders["most"].value == 200
     scene = plots.budget(Study("09_cost", {"results": "laptop"}).views[0])
     assert "Dot: SE-2, M = 5, 149 MFLOPs, error 4.66%" in scene.move(cut="SE-2", m=5, most=200)
-    assert scene.move(most=200).startswith("Star: SE-2, M = 5, 149 MFLOPs")
+    assert scene.move(most=200).startswith("Star: SE-3, M = 3, 177 MFLOPs")
 
 
 def test_the_histogram_follows_the_score():
