@@ -73,7 +73,7 @@ class Scene:
         self._paint()
         file, size = io.BytesIO(), self.canvas.get_width_height()
         Image.frombytes("RGBA", size, bytes(self.canvas.buffer_rgba())).convert("RGB").save(
-            file, "png", compress_level=2
+            file, "png", compress_level=1
         )
         return file.getvalue()
 

@@ -35,6 +35,8 @@ class Sketch(Scene):
 
     def _clear(self) -> None:
         height = self.figure.get_figheight()
+        for axes in self.figure.axes:
+            self.figure.delaxes(axes)  # `clear` would spend a tenth of the step on tidying them first
         self.figure.clear()
         with style.theme():
             margins = {"left": 0.09, "right": 0.98, "bottom": (self._below + 0.5) / height, "top": 1 - 0.6 / height}
