@@ -54,11 +54,13 @@ def _mistakes(view: View, images: np.ndarray, labels: np.ndarray) -> Scene:
         for axes, row in zip(scene.axes, rows.itertuples(), strict=False):
             axes.imshow(images[row.row].transpose(1, 2, 0), "gray", extent=(0, 1, 0, 1), interpolation="nearest")
             lines = (
-                f"label: {name(labels[row.row])}",
-                f"{cut}: {name(trained_on[row.guess])}, {row.confidence:.0%}",
-                f"DE: {name(trained_on[row.de_guess])}, {row.de_confidence:.0%}",
+                name(labels[row.row]),
+                f"{name(trained_on[row.guess])}, {row.confidence:.0%}",
+                f"{name(trained_on[row.de_guess])}, {row.de_confidence:.0%}",
             )
-            axes.text(0, -0.04, "\n".join(lines), va="top", size=8.5)
+            if axes.get_subplotspec().is_first_col():
+                lines = (f"label: {lines[0]}", f"{cut}: {lines[1]}", f"DE: {lines[2]}")
+            axes.text(1, -0.04, "\n".join(lines), va="top", ha="right", size=8.5)
         return (
             f"{cut}: {len(rows)} of the {rows['out_of'].iloc[0]} test images where it is sure and wrong, and DE is not."
         )
