@@ -58,7 +58,7 @@ def _mistakes(view: View, images: np.ndarray, labels: np.ndarray) -> Scene:
                 f"{name(trained_on[row.guess])}, {row.confidence:.0%}",
                 f"{name(trained_on[row.de_guess])}, {row.de_confidence:.0%}",
             )
-            if axes.get_subplotspec().is_first_col():
+            if axes in scene.axes[::6]:  # the first of its row
                 lines = (f"label: {lines[0]}", f"{cut}: {lines[1]}", f"DE: {lines[2]}")
             axes.text(1, -0.04, "\n".join(lines), va="top", ha="right", size=8.5)
         return (
