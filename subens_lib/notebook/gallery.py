@@ -14,6 +14,7 @@ from .panel import Panel
 from .parameters import read_parameters
 
 _CIFAR10 = ("plane", "car", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_COLUMNS = 6
 
 
 def gallery(views: list[View], namespace: Mapping[str, Any]) -> Panel | None:
@@ -41,7 +42,7 @@ def gallery(views: list[View], namespace: Mapping[str, Any]) -> Panel | None:
 def _mistakes(view: View, images: np.ndarray, labels: np.ndarray) -> Scene:
     table, held = view.table("mistakes"), view.about["held_out_classes"]
     trained_on = np.setdiff1d(np.arange(max(labels.max(), table["guess"].max()) + 1 + len(held)), held)
-    scene = Scene(view.caption, 6, 2, height=4.2)
+    scene = Scene(view.caption, _COLUMNS, 2, height=4.2)
     for axes in scene.axes:
         axes.set(xlim=(0, 1), ylim=(-0.45, 1), aspect="equal")
         axes.set_axis_off()
@@ -58,7 +59,7 @@ def _mistakes(view: View, images: np.ndarray, labels: np.ndarray) -> Scene:
                 f"{name(trained_on[row.guess])}, {row.confidence:.0%}",
                 f"{name(trained_on[row.de_guess])}, {row.de_confidence:.0%}",
             )
-            if axes in scene.axes[::6]:  # the first of its row
+            if axes in scene.axes[::_COLUMNS]:  # the first of its row
                 lines = (f"label: {lines[0]}", f"{cut}: {lines[1]}", f"DE: {lines[2]}")
             axes.text(1, -0.04, "\n".join(lines), va="top", ha="right", size=8.5)
         return (
