@@ -1,7 +1,6 @@
 """Train the members that are missing, and store their outputs. Any number of processes may do so at once."""
 
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -140,13 +139,13 @@ class _Workbench:
             self.store.save_outputs(member.key, self.plan.data.sets[name].fingerprint, outputs, about)
 
     def _train(self, members: list[Member]) -> None:
-        plan, began = self.plan, time.perf_counter()
+        plan = self.plan
         trunk = (self.stock.record(self.like.base) or {})["digest"] if self.like.base else None
         trainees = [Trainee(self._start(member), member.index, member.seed, member.name) for member in members]
         models = self.trainer.models(trainees)
         checkpoints = [Checkpoint(self.store, [members[i].key for i in model], trunk) for model in models]
         self.trainer.train(trainees, LOSSES[plan.data.task], checkpoints)
-        seconds = (time.perf_counter() - began) / len(members)
+        seconds = max(checkpoint.seconds for checkpoint in checkpoints) / len(members)
         about: About = {
             "network": plan.network.name,
             "recipe": asdict(plan.recipe),

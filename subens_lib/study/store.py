@@ -104,7 +104,13 @@ class Checkpoint:
         # The last member's weights are saved last, so its key still finds the file when only some were saved.
         self.store, self.path = store, store.path("checkpoints", keys[-1])
         self.about: Mapping[str, Any] = {"members": list(keys), "trunk": trunk}
-        self.saved = self.epoch_began = time.monotonic()
+        self.began = self.saved = self.epoch_began = time.monotonic()
+        self.earlier_seconds = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """The training time so far, with that of the epochs which interrupted runs finished."""
+        return self.earlier_seconds + time.monotonic() - self.began
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> int:
         about = self.store.about(self.path)
@@ -123,6 +129,7 @@ class Checkpoint:
                     k: torch.empty_like(parameter).copy_(tensors[f"{k}/{name}"]) for k in ("exp_avg", "exp_avg_sq")
                 }
                 optimiser.state[parameter] = {"step": tensors[f"step/{name}"].to(parameter.device), **state}
+        self.earlier_seconds = about.get("seconds", 0.0)  # earlier releases did not record it
         log.info("Resuming after epoch %d.", about["finished"])
         return int(about["finished"])
 
@@ -132,7 +139,7 @@ class Checkpoint:
             tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
             for name, parameter in model.named_parameters():
                 tensors |= {f"{key}/{name}": value for key, value in optimiser.state.get(parameter, {}).items()}
-            files.save(self.path, tensors, {**self.about, "finished": finished})
+            files.save(self.path, tensors, {**self.about, "finished": finished, "seconds": self.seconds})
             self.saved = now
         self.epoch_began = now
 

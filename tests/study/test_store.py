@@ -1,5 +1,6 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -7,7 +8,7 @@ import torch
 from conftest import ROOT, run
 
 from subens_lib import SubEnsemble, models
-from subens_lib.study import datasets, housekeeping
+from subens_lib.study import datasets, housekeeping, store
 from subens_lib.study.store import Store
 from subens_lib.support import files
 
@@ -43,6 +44,31 @@ def test_a_truncated_member_is_reported_and_retrained(tmp_path, newly_trained, c
     newly_trained()
     pd.testing.assert_frame_equal(run(tmp_path), whole)
     assert f"{path} is cut short" in caplog.text and newly_trained() == ["DE member 2"]
+
+
+@pytest.mark.parametrize(("from_a_release", "seconds"), [(False, 300), (True, 100)])
+def test_a_resumed_members_time_includes_its_earlier_epochs(tmp_path, monkeypatch, from_a_release, seconds):
+    """Each of three epochs takes 100 s, and the first two end in an interruption."""
+    clock, after_epoch = SimpleNamespace(now=0, monotonic=lambda: clock.now), store.Checkpoint.after_epoch
+
+    def end_epoch(checkpoint, model, optimiser, finished):
+        clock.now += 100
+        after_epoch(checkpoint, model, optimiser, finished)
+        if from_a_release:
+            tensors, about = files.load(checkpoint.path)
+            files.save(checkpoint.path, tensors, {key: about[key] for key in ("members", "trunk", "finished")})
+        if finished < 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(store, "time", clock)
+    monkeypatch.setattr(store.Checkpoint, "after_epoch", end_epoch)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path, members=1, epochs=3)
+        clock.now += 5000  # while nothing runs
+    run(tmp_path, members=1, epochs=3)
+    (weights,) = tmp_path.glob("store/weights/*.safetensors")
+    assert files.checked_about(weights)["seconds"] == seconds
 
 
 def test_outputs_alone_give_the_tables(tmp_path, newly_trained):
