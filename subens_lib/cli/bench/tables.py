@@ -36,7 +36,7 @@ def regressor(splits: int = 20, steps: int | None = None) -> pd.DataFrame:
             }
             rows.append({"table": name, **scores})
     groups = pd.DataFrame(rows).groupby("table")
-    return groups.mean().join(groups.sem(), rsuffix="_se").reset_index()
+    return groups.mean().join(groups.sem().add_suffix("_se")).reset_index()
 
 
 def coverage(splits: int = 20, lengths: tuple[int, ...] = (2, 30, 1000)) -> pd.DataFrame:
