@@ -66,9 +66,9 @@ def _likeness(logits: Tensor, matrices: dict[str, Tensor], name: Hashable) -> It
 
 def _over_pairs(shares: Tensor, matrix: Tensor, m: int, name: Hashable) -> Estimate:
     """Two members are one pair, which says nothing of its own luck: that gives NaN, and no interval."""
-    blocks = (matrix[kept][:, kept] for kept in intervals.without_each_group(m))
+    blocks = (matrix[kept][:, kept] for kept in intervals.rounds(m).values())
     reduced = [float((block.sum() - block.trace()) / (block.numel() - len(block))) for block in blocks]
-    return intervals.estimate([shares], reduced, (name, m))
+    return intervals.estimate([shares], reduced, (name, m), m)
 
 
 def _luck_of_the_order(covariance: Tensor, m: int) -> np.ndarray:

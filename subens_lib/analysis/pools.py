@@ -29,8 +29,8 @@ class Pool:
         return _mean(self.sums, self.members)
 
     def reduced(self) -> Iterator[Classified]:
-        """Without each group in turn."""
-        for group, kept in enumerate(intervals.without_each_group(self.members)):
+        """In each round of the jackknife."""
+        for group, kept in intervals.rounds(self.members).items():
             yield _mean(self.sums[:group] + self.sums[group + 1 :], len(kept))
 
 
@@ -55,7 +55,8 @@ def growing(logits: Tensor) -> Iterator[Pool]:
 def estimated(score: Callable[..., Mapping[str, Shares]], name: Hashable, *pools: Pool) -> dict[str, Estimate]:
     """`score` takes a prediction on each of the sets that `pools` hold. `name` tells the ensemble from others."""
     reduced = [score(*predictions) for predictions in zip(*(pool.reduced() for pool in pools), strict=True)]
-    return intervals.estimates(score(*(pool.whole for pool in pools)), reduced, (name, pools[0].members))
+    members = pools[0].members
+    return intervals.estimates(score(*(pool.whole for pool in pools)), reduced, (name, members), members)
 
 
 def row(outputs: Outputs, ensemble: Ensemble, m: int, seed: int) -> dict[str, Any]:

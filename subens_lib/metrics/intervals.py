@@ -66,34 +66,40 @@ class Estimate:
         return Interval(self.value, self.value - half, self.value + half)
 
 
-def estimate(shares: Shares, reduced: Sequence[float], ensemble: Hashable) -> Estimate:
-    """A score, from its shares and from its values without each group of the members that `ensemble` names."""
+def estimate(shares: Shares, reduced: Sequence[float], ensemble: Hashable, members: int = 1) -> Estimate:
+    """A score, from its shares and from its value in each round of the jackknife of the ensemble so named."""
     luck: dict[Hashable, np.ndarray] = {
         name: share.double().numpy() for name, share in zip(_SETS, shares, strict=False)
     }
-    luck[ensemble] = (1 - len(reduced)) * np.array(reduced)
+    groups = min(members, GROUPS)
+    # The root gives a group that has no round as much luck as each of those that have one.
+    luck[ensemble] = (1 - groups) * math.sqrt(len(reduced) / groups) * np.array(reduced)
     return Estimate(float(shares[0].double().mean()), luck)
 
 
-def without_each_group(members: int) -> list[list[int]]:
-    """The members that stay, in each round of the jackknife. A single member has no round."""
-    groups = min(members, GROUPS) if members > 1 else 0
-    return [[i for i in range(members) if i % GROUPS != group] for group in range(groups)]
+def rounds(members: int) -> dict[int, list[int]]:
+    """For each group that the jackknife leaves out, the members that stay. A single member has no round.
+
+    Member 1 always stays, if two others are there to show the spread. In a sub-ensemble it is the base network, which
+    differs from the later heads by its training and not by luck: their NLL can be twice its own.
+    """
+    first = 0 if members == 2 else 1
+    return {group: [i for i in range(members) if i % GROUPS != group] for group in range(first, min(members, GROUPS))}
 
 
 def jackknife(
     score: Callable[[list[int]], Mapping[str, Shares]], members: int, ensemble: Hashable
 ) -> dict[str, Estimate]:
     """`score` gives the shares of some scores, for the ensemble of the members whose numbers it is passed."""
-    reduced = [score(kept) for kept in without_each_group(members)]
-    return estimates(score(list(range(members))), reduced, ensemble)
+    reduced = [score(kept) for kept in rounds(members).values()]
+    return estimates(score(list(range(members))), reduced, ensemble, members)
 
 
 def estimates(
-    whole: Mapping[str, Shares], reduced: Sequence[Mapping[str, Shares]], ensemble: Hashable
+    whole: Mapping[str, Shares], reduced: Sequence[Mapping[str, Shares]], ensemble: Hashable, members: int
 ) -> dict[str, Estimate]:
     return {
-        name: estimate(shares, [float(own[name][0].mean()) for own in reduced], ensemble)
+        name: estimate(shares, [float(own[name][0].mean()) for own in reduced], ensemble, members)
         for name, shares in whole.items()
     }
 

@@ -85,9 +85,9 @@ def test_running_sums_leave_out_the_jackknifes_groups():
     logits = 5 * torch.randn(18, 7, 3, dtype=torch.float64)
     *_, pool = pools.growing(logits)
     reduced = list(pool.reduced())
-    assert len(reduced) == 15
+    assert len(reduced) == 14  # the group with member 1 stays
     torch.testing.assert_close(pool.whole.mutual_information, metrics.mutual_information(logits))
-    torch.testing.assert_close(reduced[1].probs, metrics.pool(logits[[0, *range(2, 16), 17]]))
+    torch.testing.assert_close(reduced[0].probs, metrics.pool(logits[[0, *range(2, 16), 17]]))
 
 
 def test_a_tables_interval_is_the_public_one(outputs):

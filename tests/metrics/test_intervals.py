@@ -49,10 +49,29 @@ def test_a_difference_is_paired_and_as_wide_as_theory_says():
     assert high - low == approx(2 * 1.96 / 50, rel=0.05)
 
 
-def test_the_jackknife_of_a_mean_is_students_interval():
-    members = torch.tensor([1.0, 2.0, 3.0])
-    found = intervals.jackknife(lambda kept: {"mean": [members[kept].mean().expand(4)]}, 3, "an ensemble")
-    assert found["mean"].interval() == approx((2, -0.484, 4.484), abs=1e-3)
+@pytest.mark.parametrize(
+    ("values", "half"),
+    [
+        ([1, 3], 12.706),  # t with 1 degree of freedom, times a deviation of root 2 over root 2
+        ([2, 1, 2, 3], 4.303 / 2),  # t with 2, times the later members' deviation of 1 over root 4
+        ([-50, 1, 2, 3], 4.303 / 2),  # how far member 1 lies from the others is not luck
+    ],
+)
+def test_the_jackknife_of_a_mean_is_students_interval(values, half):
+    members = torch.tensor(values, dtype=torch.float64)
+    found = intervals.jackknife(lambda kept: {"mean": [members[kept].mean().expand(4)]}, len(values), "an ensemble")
+    mean = np.mean(values)
+    assert found["mean"].interval() == approx((mean, mean - half, mean + half), abs=1e-3)
+
+
+def test_heads_that_are_surer_than_their_base_are_found_to_cost_nll():
+    base = 2 * torch.randn(2000, 5)
+    labels = torch.multinomial(base.softmax(-1), 1)[:, 0]
+    heads = 4 * (base + 0.1 * torch.randn(20, 4, 2000, 5))
+    ensembles = [torch.cat([base[None], own]) for own in heads]
+    assert all(metrics.difference(logits, base[None], labels).low > 0 for logits in ensembles)
+    alike = [metrics.difference(a, b, labels) for a, b in combinations(ensembles, 2)]
+    assert np.mean([not low <= 0 <= high for _, low, high in alike]) <= 0.1
 
 
 def test_seeds_give_students_interval_and_two_repeats_none():
