@@ -58,7 +58,7 @@ def _likeness(logits: Tensor, matrices: dict[str, Tensor], name: Hashable) -> It
         disagreement = 100 * (1 - (tally * (tally - 1)).sum(1).double() / (m * (m - 1)))
         luck = Estimate(0, {(name, m): _luck_of_the_order(covariance, m)})
         yield {
-            "newcomer": intervals.estimate([newcomer], [], (name, "no jackknife")) + luck,
+            "newcomer": intervals.estimate([newcomer], [], (name, "no jackknife"), 1) + luck,
             "pairwise": _over_pairs(pairwise, matrices["correlation"], m, name),
             "disagreement_pct": _over_pairs(disagreement, matrices["disagreement_pct"], m, name),
         }

@@ -66,7 +66,7 @@ class Estimate:
         return Interval(self.value, self.value - half, self.value + half)
 
 
-def estimate(shares: Shares, reduced: Sequence[float], ensemble: Hashable, members: int = 1) -> Estimate:
+def estimate(shares: Shares, reduced: Sequence[float], ensemble: Hashable, members: int) -> Estimate:
     """A score, from its shares and from its value in each round of the jackknife of the ensemble so named."""
     luck: dict[Hashable, np.ndarray] = {
         name: share.double().numpy() for name, share in zip(_SETS, shares, strict=False)

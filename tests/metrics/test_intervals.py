@@ -14,7 +14,7 @@ from subens_lib.metrics import intervals
 
 
 def of_examples(shares):
-    return intervals.estimate([shares], [], "one network")
+    return intervals.estimate([shares], [], "one network", 1)
 
 
 def test_ensembles_that_differ_only_in_seed_are_seldom_told_apart(digits):
