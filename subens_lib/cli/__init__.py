@@ -66,11 +66,12 @@ def rebuild(
     params: Annotated[list[Path] | None, Argument(help=_FILES, show_default="the paper profile")] = None,
     out: Out = None,
     publish: Publish = False,
+    retime: Annotated[bool, Option("--time", help="Measure the timings here, in place of the published ones.")] = False,
 ) -> None:
     """Make the tables and figures again from the published members. It needs no data and trains nothing."""
     from . import running
 
-    running.rebuild(running.Request(params or [folders.study() / "params" / "paper"], [], out, publish))
+    running.rebuild(running.Request(params or [folders.study() / "params" / "paper"], [], out, publish), retime)
 
 
 @app.command()

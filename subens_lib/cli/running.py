@@ -117,7 +117,7 @@ def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> No
         _deliver(request, done.file, done.folder, runs[done.file])
 
 
-def rebuild(request: Request) -> None:
+def rebuild(request: Request, retime: bool = False) -> None:
     experiments, waiting = read(request.paths, []), []
     _check_folders(request, experiments)
 
@@ -126,7 +126,7 @@ def rebuild(request: Request) -> None:
     for file, experiment in experiments.items():
         root = request.publish_in(file) or folders.study(file.parent)
         try:
-            folder = rebuilding.rebuild(experiment, root, request.out_for(file, experiment))
+            folder = rebuilding.rebuild(experiment, root, request.out_for(file, experiment), retime)
         except rebuilding.NotRebuildableError as reason:
             print(f"Left out {experiment.profile}/{experiment.name}: {reason}.", flush=True)
         else:

@@ -1,29 +1,75 @@
 """The measured time of `predict`. It depends on the architecture alone, so the members are untrained ones."""
 
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import stats
+from torch import Tensor
 
+from ..analysis import pools
 from ..analysis.better import ONWARD
-from ..analysis.pools import sizes
 from ..ensemble import SubEnsemble, for_timing
-from ..study import provenance
+from ..study import data, provenance
+from ..study.catalogue import KNOWN
+from ..study.config import Config
+from ..study.networks import Network
+from ..study.outputs import Outputs
 from ..study.plan import Plan
 from ..support import timing
+from ..support.devices import device_for, pick_device
 
 BATCHES = (1, 128)
 
 
-def by_members(plan: Plan) -> pd.DataFrame:
-    cuts, rows = _cuts(plan), []
-    deepest, own_sizes = list(cuts.values())[-1], sizes(min(15, plan.config.members))
-    ensembles = {(cut, m): _untrained(plan, cut, m) for cut in dict.fromkeys(cuts.values()) for m in own_sizes}
+@dataclass(frozen=True)
+class Timed:
+    """The ensembles to time, and the inputs to time them on."""
+
+    network: Network
+    x: Tensor
+    device: torch.device
+    cuts: dict[str, str]
+    """Each method's, the deepest last."""
+    members: int
+    scored_members: int
+    """The largest M at which every cut has scores."""
+
+    @classmethod
+    def planned(cls, plan: Plan) -> Self:
+        cuts = {ensemble.method: ensemble.cut for ensemble in plan.ensembles if ensemble.is_cut}
+        x, members = plan.data.train.x[: BATCHES[-1]], plan.config.members
+        return cls(plan.network, x, plan.device, cuts, members, members)
+
+    @classmethod
+    def published(cls, config: Config, outputs: Outputs) -> Self:
+        """Noise of the right shape stands in for images that would have to be downloaded."""
+        if config.dataset in KNOWN and (shape := KNOWN[config.dataset].train_shape):
+            # On much fainter or louder noise, an untrained network's entropies tie, and no threshold can part them.
+            x = torch.randn(BATCHES[-1], *shape[1:], generator=torch.Generator().manual_seed(0))
+        else:
+            x = data.prepare(config, False).train.x
+        network, ensembles = Network(config, x, outputs.description["classes"] or 2), pools.cuts(outputs)
+        device = device_for(network.net, network.example, pick_device(config.device))
+        cuts = {method: ensemble.cut for method, ensemble in ensembles.items()}
+        scored = min(outputs.largest[ensemble] for ensemble in ensembles.values())
+        return cls(network, x[: BATCHES[-1]], device, cuts, config.members, scored)
+
+    def untrained(self, cut: str, members: int) -> SubEnsemble:
+        return for_timing(SubEnsemble(self.network.net, cut, members, self.network.example).to(self.device))
+
+
+def by_members(timed: Timed) -> pd.DataFrame:
+    cuts, rows = timed.cuts, []
+    deepest, own_sizes = list(cuts.values())[-1], pools.sizes(min(15, timed.members))
+    ensembles = {(cut, m): timed.untrained(cut, m) for cut in dict.fromkeys(cuts.values()) for m in own_sizes}
     for batch in BATCHES:
-        x = plan.data.train.x[:batch].to(plan.device)
+        x = timed.x[:batch].to(timed.device)
         calls = {str(key): partial(ensemble.predict, x) for key, ensemble in ensembles.items()}
-        times = timing.paired(calls, plan.device, seconds=1.5, rounds=9)
+        times = timing.paired(calls, timed.device, seconds=1.5, rounds=9)
         for method, cut in cuts.items():
             for m in own_sizes:
                 own = times[str((cut, m))]
@@ -32,25 +78,16 @@ def by_members(plan: Plan) -> pd.DataFrame:
                 outer = int(stats.binom.ppf(0.025, len(ratios), 0.5)) - 1
                 speedup = {"speedup": np.median(ratios), "low": ratios[outer], "high": ratios[-1 - outer]}
                 rows.append({"method": method, "members": m, "batch": len(x), "ms": own.median(), **speedup})
-    return pd.DataFrame(rows).assign(hardware=provenance.hardware(plan.device))
+    return pd.DataFrame(rows).assign(hardware=provenance.hardware(timed.device))
 
 
-def with_early_exit(plan: Plan) -> pd.DataFrame:
-    """At the largest M. Each threshold is set on the timed batch itself, so that just that share of it goes on."""
-    batch, members = plan.data.train[: BATCHES[-1]], plan.config.members
-    x, calls = batch.x.to(plan.device), {}
-    for method, cut in _cuts(plan).items():
+def with_early_exit(timed: Timed) -> pd.DataFrame:
+    """Each threshold is set on the timed batch itself, so that just that share of it goes on. No label bears on it."""
+    x, members, calls = timed.x.to(timed.device), timed.scored_members, {}
+    for method, cut in timed.cuts.items():
         for onward in ONWARD:
-            ensemble = _untrained(plan, cut, members).calibrate(x, batch.y, onward=onward)
+            ensemble = timed.untrained(cut, members).calibrate(x, [0] * len(x), onward=onward)
             calls[method, onward] = partial(ensemble.predict, x)
-    times = timing.paired({str(key): call for key, call in calls.items()}, plan.device, seconds=1.5)
+    times = timing.paired({str(key): call for key, call in calls.items()}, timed.device, seconds=1.5)
     table = pd.DataFrame(list(calls), columns=["method", "onward"]).assign(ms=times.median().to_numpy())
-    return table.assign(members=members, batch=len(x), hardware=provenance.hardware(plan.device))
-
-
-def _cuts(plan: Plan) -> dict[str, str]:
-    return {ensemble.method: ensemble.cut for ensemble in plan.ensembles if ensemble.is_cut}
-
-
-def _untrained(plan: Plan, cut: str, members: int) -> SubEnsemble:
-    return for_timing(SubEnsemble(plan.network.net, cut, members, plan.network.example).to(plan.device))
+    return table.assign(members=members, batch=len(x), hardware=provenance.hardware(timed.device))

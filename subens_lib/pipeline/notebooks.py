@@ -9,7 +9,6 @@ from ..analysis import confidence, correlation, ood, quality, targets, trust, tu
 from ..analysis.pools import Tables
 from ..study.config import Config
 from ..study.outputs import Outputs
-from ..study.plan import Plan
 from . import latency
 
 YOUR_EXPERIMENT, TOY = "13_your_experiment", "01_toy_regression"
@@ -20,7 +19,7 @@ YOUR_EXPERIMENT, TOY = "13_your_experiment", "01_toy_regression"
 class Notebook:
     tables: Callable[[Outputs], Tables] = quality.details
     """Beside the scores and the network's blocks, which every notebook gets."""
-    timings: tuple[str, Callable[[Plan], pd.DataFrame]] | None = None
+    timings: tuple[str, Callable[[latency.Timed], pd.DataFrame]] | None = None
     """The name of a table that is measured on the machine, and how."""
     keys: tuple[str, ...] = ()
     """The parameters that it alone passes on to training."""

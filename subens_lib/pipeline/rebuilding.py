@@ -13,6 +13,7 @@ from ..study.member_files import DESCRIPTION, FOLDER
 from ..study.outputs import Outputs
 from . import tables
 from .experiment import Experiment
+from .latency import Timed
 
 log = logging.getLogger("subens")
 
@@ -21,7 +22,7 @@ class NotRebuildableError(ValueError):
     """The published members are not all that the tables need."""
 
 
-def rebuild(experiment: Experiment, root: Path, out: Path) -> Path:
+def rebuild(experiment: Experiment, root: Path, out: Path, retime: bool = False) -> Path:
     """Write to `out`/PROFILE/NAME, from the members that are published in the study `root`.
 
     An analysis leaves out those of its experiments that lack what it needs.
@@ -33,7 +34,7 @@ def rebuild(experiment: Experiment, root: Path, out: Path) -> Path:
     for config in experiment.configs:
         try:
             outputs = _members(experiment, published / config.name / FOLDER)
-            timings = _timings(experiment, config, published / experiment.name)
+            timings = _timings(experiment, config, outputs, None if retime else published / experiment.name)
         except NotRebuildableError as reason:
             lacks.append(str(reason))
         else:
@@ -74,11 +75,16 @@ def _members(experiment: Experiment, folder: Path) -> Outputs:
     return outputs
 
 
-def _timings(experiment: Experiment, config: Config, folder: Path) -> pools.Tables:
-    """Times belong to the machine that measured them, so the published ones are kept."""
+def _timings(experiment: Experiment, config: Config, outputs: Outputs, folder: Path | None) -> pools.Tables:
+    """Times belong to the machine that measured them, so those published in `folder` are kept, if one is given."""
     if not experiment.notebook.timings:
         return {}
+    name, measure = experiment.notebook.timings
+    if folder is None:
+        return {name: measure(Timed.published(config, outputs))}
     for view in results.Results(folder).views if (folder / results.PROVENANCE).exists() else []:
         if view.name == config.name:
-            return tables.from_published(view, [experiment.notebook.timings[0]]).tables
-    raise NotRebuildableError(f"{config.name} has no published timings, which `subens reproduce` measures")
+            if untimed := [cut for cut in pools.cuts(outputs) if cut not in set(view.table(name)["method"])]:
+                log.warning("%s has no timings of %s: add --time.", experiment.name, " or ".join(untimed))
+            return tables.from_published(view, [name]).tables
+    raise NotRebuildableError(f"{config.name} has no published timings, which --time measures")

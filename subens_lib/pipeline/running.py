@@ -20,6 +20,7 @@ from ..study.store import Store
 from ..support import files
 from . import tables
 from .experiment import Experiment
+from .latency import Timed
 
 Worker = Callable[[Stock, Sequence[Member], Path | None], None]
 log = logging.getLogger("subens")
@@ -106,7 +107,7 @@ class Run:
             part = tables.from_members(notebook, Outputs(members))
         if notebook.timings:
             name, measure = notebook.timings
-            part.tables[name] = measure(plan)
+            part.tables[name] = measure(Timed.planned(plan))
         return part
 
     def _train_and_gather(self, plan: Plan, members: Path, work: Worker) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image
 
 from subens_lib import load_outputs, metrics
 from subens_lib.cli import executing
+from subens_lib.pipeline import experiment, latency
 from subens_lib.study import datasets, jobs
 from subens_lib.support import files
 
@@ -132,6 +134,46 @@ def test_an_analysis_is_rebuilt_from_the_experiments_that_have_members(monkeypat
     subens("rebuild", FILE.with_stem("07_correlation"))
     assert set(pd.read_csv("runs/t/07_correlation/pairs.csv")["experiment"]) == {"mine"}
     assert "later has no published members" in caplog.text
+
+
+def test_rebuild_times_the_published_cuts_without_training(monkeypatch, caplog, newly_trained):
+    monkeypatch.setattr(executing, "execute_all", iter)
+    write_params(FILE, held_out_classes=[9], hold_out=False, cuts="[SE-1, SE-3, DE]", members=4)
+    cost, better = FILE.with_stem("09_cost"), FILE.with_stem("11_better")
+    cost.write_text("experiments: [mine]\n")
+    better.write_text("experiments: [mine]\nsame_members: true\n")
+    publish("cuts=DE", "members=2")
+    subens("rebuild", cost, "--time", "--publish")
+    publish("cuts=SE-1", "members=3")
+    newly_trained()
+
+    subens("rebuild", cost)
+    assert Path("runs/t/09_cost/latency.csv").read_text() == Path("figures/t/09_cost/latency.csv").read_text()
+    assert "09_cost has no timings of SE-1: add --time" in caplog.text
+
+    subens("rebuild", cost, better, "--time")
+    largest = {
+        name: pd.read_csv(f"runs/t/{name}.csv").groupby("method")["members"].max().to_dict()
+        for name in ("09_cost/latency", "11_better/exit_latency")
+    }
+    assert largest == {"09_cost/latency": {"SE-1": 4, "DE": 4}, "11_better/exit_latency": {"SE-1": 2, "DE": 2}}
+    assert not newly_trained()
+
+
+@pytest.mark.parametrize("name", ["02_mnist", "03_svhn", "04_cifar10"])
+def test_early_exit_is_timed_without_data_and_with_the_share_that_it_says(monkeypatch, tmp_path, name):
+    monkeypatch.setenv("SUBENS_DATA", str(tmp_path / "no data"))
+    (config,) = experiment.from_file(ROOT / f"params/paper/{name}.yaml", {}).configs
+    timed = latency.Timed.published(config, load_outputs("03_svhn", ROOT / "figures/paper/03_svhn"))
+    shares = []
+
+    def run_once(calls, device, seconds):
+        shares.extend(1 - call().exited.double().mean().item() for key, call in calls.items() if "1.0" not in key)
+        return pd.DataFrame([dict.fromkeys(calls, 1.0)])
+
+    monkeypatch.setattr(latency.timing, "paired", run_once)
+    latency.with_early_exit(replace(timed, cuts={"SE-1": "SE-1"}))
+    assert shares == pytest.approx([0.05, 0.1, 0.2, 0.3, 0.5], abs=0.02) and not (tmp_path / "no data").exists()
 
 
 def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
