@@ -64,7 +64,7 @@ def exit_cost(view: View) -> Scene:
     titles = {
         "mflops": "mean MFLOPs on ID inputs",
         "ood": "mean MFLOPs on OOD inputs",
-        "ms": "measured ms on ID inputs",
+        "ms": "measured ms, with untrained members",
     }
     for axes, (name, title) in zip(scene.axes, titles.items(), strict=True):
         style.each_method(axes, table, "onward", name, marker=".")
