@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 from ..cutting import cuts
 from ..support.runtime import Frozen, derive_seed, seeded
 from ..training.loop import LOSSES
+from ..training.methods import MonteCarloHead
 from ..training.trainer import Trainee, Trainer
 from . import collecting, provenance
 from .data import Split
@@ -40,6 +41,14 @@ def jobs(plan: Plan, members: Sequence[Member]) -> list[list[Member]]:
 
 def _kind(member: Member) -> tuple[object, ...]:
     return member.parts.name, member.method
+
+
+def _bench(job: list[Member]) -> tuple[object, ...]:
+    """Equal for jobs that can share a workbench. Random heads all train alike, whatever their noise."""
+    first = job[0]
+    if isinstance(first.method, MonteCarloHead):
+        return first.base, first.parts.name
+    return first.base, *_kind(first)
 
 
 def trainer_for(plan: Plan, member: Member, trunk: nn.Module | None = None, rows: Split | None = None) -> Trainer:
@@ -69,7 +78,7 @@ def work(stock: Stock, members: Sequence[Member], publish: Path | None = None) -
     planned = jobs(stock.plan, members)
     for wait in (False, True):
         with _progress(stock) as bar:
-            for _, same_trunk in groupby(planned, lambda job: (job[0].base, _kind(job[0]))):
+            for _, same_trunk in groupby(planned, _bench):
                 group = list(same_trunk)
                 bench = _Workbench(stock, group[0][0])
                 for job in group:

@@ -17,7 +17,7 @@ from subens_lib import load_outputs, metrics
 from subens_lib.cli import executing
 from subens_lib.pipeline import experiment, latency
 from subens_lib.study import datasets, jobs
-from subens_lib.support import files
+from subens_lib.support import files, runtime
 
 FILE, MEMBERS = Path("params/t/mine.yaml"), Path("figures/t/mine/members")
 PUBLISHED = sorted(path.parents[1] for path in ROOT.glob("figures/*/*/members/experiment.json"))
@@ -187,6 +187,29 @@ def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
     trained = newly_trained()
     assert len(trained) == 4 and all("MC-" in name for name in trained)
     assert pd.read_csv("runs/t/08_dropout_tuning/choice.csv")["chosen"].sum() == 2
+
+
+def test_a_tuning_runs_the_trunk_no_more_often_for_more_values_of_p(monkeypatch):
+    publish("hold_out=false")
+    tuning, over, images = FILE.with_stem("08_dropout_tuning"), runtime.Frozen.over, []
+
+    def watched(self, x, keep_on=None):
+        if x.shape[1:] == (1, 8, 8):
+            images.append(len(x))
+        return over(self, x, keep_on)
+
+    def tune(values):
+        shutil.rmtree("store")
+        images.clear()
+        tuning.write_text(f"experiments: [mine]\nsame_members: true\nhold_out: false\ndrop_probabilities: {values}\n")
+        subens("train", tuning, "--set=seeds=2")
+        scores = pd.read_csv("runs/t/08_dropout_tuning/metrics.csv")
+        return list(images), scores.query("variant == 'p=0.5'")["nll"].tolist()
+
+    monkeypatch.setattr(runtime.Frozen, "over", watched)
+    passes, scores = tune([0.5])
+    assert passes.count(130) == passes.count(60) == 1 and scores  # the training set and the test set
+    assert tune([0.1, 0.3, 0.5]) == (passes, scores)
 
 
 def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_path, without_kernels):
