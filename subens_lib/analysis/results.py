@@ -120,12 +120,19 @@ class View:
         ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
         network = f" Network: {about['network']}." if ":" in about["network"] else ""
         precision = "" if recipe["precision"] == "float32" else f" in {recipe['precision']}"
-        stops = [f"{cut} stops at M = {self.largest(cut)}" for cut in self.cuts if self.largest(cut) < about["members"]]
         return (
             f"{about['title']}: {notes['train']}, {notes['test']}.{ood}{network} "
             f"Profile {self.profile}: {recipe['name']} recipe{precision}, "
             f"{_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
-        ) + (f" {', '.join(stops)}." if stops else "")
+        ) + self._early_stops()
+
+    def _early_stops(self) -> str:
+        """A sentence for each M at which some methods stop short of the largest."""
+        methods: dict[int, list[str]] = {}
+        for method in self.about["cuts"]:
+            if self.largest(method) < self.about["members"]:
+                methods.setdefault(self.largest(method), []).append(method)
+        return "".join(f" Only up to M = {m}: {', '.join(own)}." for m, own in methods.items())
 
 
 def published(name: str, profile: str | None = None) -> Results:

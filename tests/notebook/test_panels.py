@@ -30,7 +30,7 @@ def uneven(tmp_path_factory):
         for name in UNEVEN:
             (file.parent / f"{name}.yaml").write_text("experiments: [mine]\nsame_members: true\n")
         subens("train", file, "--publish", "--set=members=2")
-        subens("train", file, "--publish", "--set=cuts=SE-2")
+        subens("train", file, "--publish", "--set=cuts=SE-2", "--set=dropout_p=")
         subens("train", file.parent / "09_cost.yaml", file.parent / "11_better.yaml", "--publish")
     return root
 
@@ -42,7 +42,8 @@ def test_cuts_that_stop_early_and_a_researchers_method_draw_everywhere(uneven, n
     folder = rebuild(experiment.from_file(uneven / f"params/t/{name}.yaml", {}), uneven, uneven / "out")
     shown = execute(cells(ROOT / f"notebooks/{name}.ipynb"), results=str(folder))
     view = Study(name, {"results": str(folder)}).views[0]
-    assert view.cuts == ["SE-2", "SE-2 Smooth", "DE", "DE Smooth"] and "DE stops at M = 2" in view.caption
+    assert view.cuts == ["SE-2", "SE-2 Smooth", "DE", "DE Smooth"]
+    assert view.caption.endswith("1 seed. Only up to M = 2: DE, DE Smooth, MC-Dropout.")
     scenes = [one.scene() for one in shown if isinstance(one, Panel)]
     own = [scene for scene in scenes if list(scene.sliders["cut"].options)[:2] == view.cuts[:2]]
     assert len(own) >= max(1, len(scenes) - 2)  # 11 and 12 take what these members lack from the laptop profile
