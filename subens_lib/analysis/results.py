@@ -120,8 +120,11 @@ class View:
         ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
         network = f" Network: {about['network']}." if ":" in about["network"] else ""
         precision = "" if recipe["precision"] == "float32" else f" in {recipe['precision']}"
+        parameters = self.results.provenance.get("parameters", {})
+        tunes_heads = parameters.get("same_members") and parameters.get("drop_probabilities")
+        heads = " Only the random layers train, on one trunk." if tunes_heads else ""
         return (
-            f"{about['title']}: {notes['train']}, {notes['test']}.{ood}{network} "
+            f"{about['title']}: {notes['train']}, {notes['test']}.{ood}{network}{heads} "
             f"Profile {self.profile}: {recipe['name']} recipe{precision}, "
             f"{_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
         ) + self._early_stops()

@@ -1,5 +1,7 @@
 """The analyses' running sums and shortcuts, against the direct computation."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,10 @@ from conftest import run
 from pytest import approx
 
 from subens_lib import load_outputs, metrics
-from subens_lib.analysis import confidence, correlation, ood, pools, quality, trust
+from subens_lib.analysis import confidence, correlation, ood, pools, quality, trust, tuning
 from subens_lib.metrics.intervals import Interval
 from subens_lib.plots.cost import pareto
+from subens_lib.study.member_files import Ensemble
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +120,35 @@ def test_a_conformal_threshold_comes_from_rows_that_fitted_no_temperature():
     sets = trust._Sets(logits, labels)
     relabelled = trust._Sets(logits, torch.cat([labels[:200], logits.mean(0).argmax(1)[200:]]))
     assert sets.calibration == relabelled.calibration and sets.thresholds != relabelled.thresholds
+
+
+def tuned(seeds):
+    """Of 100 examples, every instance at p = 0.1 misses two, and every one at p = 0.5 three others."""
+    missed = {"p=0.1": [0, 1], "p=0.5": [2, 3, 4]}
+    ensembles = [Ensemble("MC-Dropout", variant, "head", "head", 1, 1, True, False, variant) for variant in missed]
+
+    def logits(ensemble, split, seed):
+        own = torch.tensor([1.0, 0.0]).repeat(2, 100, 1)
+        own[:, missed[ensemble.variant], 1] = 2
+        return own.double()
+
+    about = {"classes": 2, "dataset": "d", "profile": "t", "recipe": {"name": "paper"}}
+    outputs = SimpleNamespace(
+        description=about | {"drop_probabilities": {"MC-Dropout": 0.5}},
+        seeds=seeds,
+        splits=["validation"],
+        largest=dict.fromkeys(ensembles, 2),
+        each=lambda: [(ensemble, seed) for seed in range(seeds) for ensemble in ensembles],
+        of=logits,
+        labels=lambda split: torch.zeros(100, dtype=torch.long),
+    )
+    return tuning.tables(outputs)["choice"].set_index("p")
+
+
+def test_instances_that_agree_leave_the_luck_of_the_examples():
+    choice = tuned(seeds=5)
+    half = 1.9842 * np.std([-100] * 2 + [100] * 3 + [0] * 95, ddof=1) / 10  # Student's t for 99 degrees of freedom
+    assert choice["chosen"].to_dict() == {0.1: True, 0.5: False}
+    assert choice["validation_error_pct"].tolist() == approx([2, 3])
+    assert choice.loc[0.5, ["above_best", "low", "high"]].tolist() == approx([1, 1 - half, 1 + half], abs=1e-3)
+    assert tuned(seeds=2)[["low", "high"]].isna().all(axis=None)

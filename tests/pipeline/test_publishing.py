@@ -14,6 +14,7 @@ from matplotlib import __version__ as matplotlib_version
 from PIL import Image
 
 from subens_lib import load_outputs, metrics
+from subens_lib.analysis import results
 from subens_lib.cli import executing
 from subens_lib.pipeline import experiment, latency
 from subens_lib.study import datasets, jobs
@@ -187,6 +188,9 @@ def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
     trained = newly_trained()
     assert len(trained) == 4 and all("MC-" in name for name in trained)
     assert pd.read_csv("runs/t/08_dropout_tuning/choice.csv")["chosen"].sum() == 2
+    note = "Only the random layers train, on one trunk."
+    assert note in results.Results(Path("runs/t/08_dropout_tuning")).views[0].caption
+    assert note not in results.published("08_dropout_tuning", "laptop").views[0].caption
 
 
 def test_a_tuning_runs_the_trunk_no_more_often_for_more_values_of_p(monkeypatch):
