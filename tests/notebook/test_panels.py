@@ -172,3 +172,11 @@ def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
         lab.page.get_by_text("Error displaying widget").first.wait_for(state="attached")
         text = lab.page.locator(".jp-Notebook").inner_text()
         assert stills.count() == text.count(HINT) == count and "Error displaying widget" not in text
+
+
+def test_the_tunings_axes_hold_every_instance_and_match_between_the_methods():
+    view = Study("08_dropout_tuning", {}).views[0]
+    rows, axes = view.table("metrics").query("split == 'validation'"), plots.tuning(view).axes
+    for score, (left, right) in {"error_pct": axes[:2], "nll": axes[2:]}.items():
+        low, high = left.get_ylim()
+        assert low < rows[score].min() and rows[score].max() < high and right.get_ylim() == (low, high)

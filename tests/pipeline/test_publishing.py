@@ -218,7 +218,8 @@ def test_a_tuning_runs_the_trunk_no_more_often_for_more_values_of_p(monkeypatch)
 
 def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_path, without_kernels):
     monkeypatch.setenv("SUBENS_DATA", str(tmp_path / "no data"))
-    folders = sorted({*PUBLISHED, *ROOT.glob("figures/paper/*")})
+    tables_alone = ROOT / "figures/paper/08_dropout_tuning"  # whose samples are too many to publish
+    folders = sorted({*PUBLISHED, *ROOT.glob("figures/paper/*")} - {tables_alone})
     subens("rebuild", *(ROOT / "params" / f.parent.name / f"{f.name}.yaml" for f in folders), "--out", "again")
     assert folders and not (tmp_path / "no data").exists() and not Path("store").exists()
     for folder in folders:
