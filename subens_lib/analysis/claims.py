@@ -52,7 +52,7 @@ def judge(claim: Callable[[View], Iterable[Effect]], views: Iterable[View]) -> p
         for e in claim(view)
     ]
     table = pd.DataFrame(rows, columns=["data", "effect", "paper", "value", "low", "high", "claimed", "verdict", "run"])
-    return table.set_index(["data", "effect"]).round(4)
+    return table.set_index(["data", "effect"])
 
 
 def worst(found: pd.Series) -> str:

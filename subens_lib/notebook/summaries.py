@@ -59,7 +59,7 @@ def differences(view: View, score: str = "error_pct", against: str = "M = 1") ->
         for row in rows.itertuples()
     ]
     columns = ["members", "difference", "low", "high", "interval", "reading"]
-    table = rows.assign(reading=readings).set_index("method")[columns].round(3)
+    table = rows.assign(reading=readings).set_index("method")[columns]
     size = "its largest M" if against.startswith("M = ") else "the largest M that both have"
     caption = [f"Each method's {words.of_score(score)} minus that of {words.of_reference(against)}, at {size}."]
     if table["low"].isna().any():

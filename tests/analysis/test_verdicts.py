@@ -9,6 +9,7 @@ import pytest
 from subens_lib.analysis import claims, results, verdicts
 from subens_lib.analysis.verdicts import FAILS, HOLDS, TOO_SHORT, UNKNOWN
 from subens_lib.notebook import summaries
+from subens_lib.notebook.claims import evidence
 
 
 @pytest.fixture
@@ -77,6 +78,17 @@ def test_the_first_releases_monte_carlo_rows_give_no_verdict_against_their_own_s
     table = summaries.differences(results.published("05_ood", "laptop").views[0], "entropy")
     assert list(table.index) == ["SE-1", "SE-2", "SE-3", "SE-4", "DE"]
     assert set(table["interval"]) == {"95% over examples alone"}
+
+
+def test_a_figure_is_rounded_once(view):
+    """By way of one more digit, 1.7146 would become 1.72, and 0.01346 would become 0.014."""
+    row = {"method": "DE", "members": 5, "score": "error_pct", "against": "M = 1", "interval": "95%"}
+    own = view(differences=pd.DataFrame([row | {"difference": 1.7146, "low": 1, "high": 2}]))
+    own.about["title"] = "SVHN"
+    assert " 1.71 " in repr(summaries.differences(own))
+
+    svhn = results.published("03_svhn", "laptop").views
+    assert " 0.013 " in repr(evidence(lambda _: [claims.Effect("a rise", 0.01346, 0.01, 0.02, least=0)], svhn))
 
 
 def test_advice_on_cuts_weighs_every_m(view):
