@@ -133,9 +133,13 @@ def confidence_order(view: View) -> Iterator[Effect]:
 def best_p(view: View) -> Iterator[Effect]:
     """How much error the paper's p adds to the best one's. Only the paper's recipe can tell, as p depends on it."""
     telling = view.about["recipe"]["name"] == "paper"
-    for row in view.with_intervals("choice").itertuples():
+    choices = view.with_intervals("choice")
+    for row in choices.itertuples():
         if row.p == paper.DROP_PROBABILITIES.get((view.about["dataset"], row.method)):
             low, high = (row.low, row.high) if telling else (math.nan, math.nan)
+            if telling and row.chosen:  # it may have won by luck, so ask how much better a rival could be
+                rivals = choices[(choices["method"] == row.method) & ~choices["chosen"]]
+                high = (-rivals["low"]).clip(lower=0).max()
             name = f"{row.method}: extra error (%) at p = {row.p:g}"
             yield Effect(name, row.above_best, low, high, most=0.1, in_paper=0)
 

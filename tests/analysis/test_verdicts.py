@@ -74,6 +74,20 @@ def test_two_instances_give_their_values_and_no_interval():
         assert sum(map(float, values.split(", "))) / 2 == pytest.approx(mean, abs=0.01)
 
 
+@pytest.mark.parametrize(("rivals_low", "high", "verdict"), [(-0.3, 0.3, UNKNOWN), (-0.05, 0.05, HOLDS), (1, 0, HOLDS)])
+def test_the_papers_p_is_not_the_best_just_because_it_was_chosen(view, rivals_low, high, verdict):
+    rows = [
+        ("MC-Dropout", 0.1, 3, 2, 4, False),
+        ("MC-Dropout", 0.5, 0, 0, 0, True),
+        ("MC-Dropout", 0.6, rivals_low + 0.5, rivals_low, rivals_low + 1, False),
+        ("MC-DropConnect", 0.1, 1, -5, 7, False),
+    ]
+    own = view(choice=pd.DataFrame(rows, columns=["method", "p", "above_best", "low", "high", "chosen"]))
+    own.about["recipe"]["name"] = "paper"
+    (effect,) = claims.best_p(own)
+    assert (effect.value, effect.low, effect.high, effect.verdict) == (0, 0, high, verdict)
+
+
 def test_the_first_releases_monte_carlo_rows_give_no_verdict_against_their_own_sample():
     table = summaries.differences(results.published("05_ood", "laptop").views[0], "entropy")
     assert list(table.index) == ["SE-1", "SE-2", "SE-3", "SE-4", "DE"]
