@@ -64,15 +64,22 @@ def _shares(values: Tensor, top: float) -> np.ndarray:
 
 def _doubts(inside: Classified, outside: Classified) -> list[tuple[str, Tensor, Tensor]]:
     """Each score on both sets. It is higher for an example that looks more like OOD."""
-    return [
+    scores = [
         ("entropy", inside.entropy, outside.entropy),
-        ("max_probability", 1 - inside.probs.amax(1), 1 - outside.probs.amax(1)),
+        ("max_probability", pools.runners_up(inside.probs).sum(1), pools.runners_up(outside.probs).sum(1)),
         ("mutual_information", inside.mutual_information, outside.mutual_information),
     ]
+    return [(score, _rounded(own), _rounded(other)) for score, own, other in scores]
+
+
+def _rounded(scores: Tensor) -> Tensor:
+    """To ten significant digits, so that equal scores tie on every CPU. Sure members that disagree give many."""
+    mantissa, exponent = np.frexp(scores.numpy())
+    return torch.from_numpy(np.ldexp(mantissa.round(10), exponent))
 
 
 def _aurocs(inside: Classified, outside: Classified, unscaled: Classified) -> dict[str, Shares]:
-    doubts = [*_doubts(inside, outside), ("entropy_unscaled", inside.entropy, unscaled.entropy)]
+    doubts = [*_doubts(inside, outside), ("entropy_unscaled", _rounded(inside.entropy), _rounded(unscaled.entropy))]
     return {score: auroc_shares(own, other) for score, own, other in doubts}
 
 

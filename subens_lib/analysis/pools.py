@@ -36,7 +36,24 @@ class Pool:
 
 def _mean(sums: list[Tensor], members: int) -> Classified:
     mean = sum(sums[1:], sums[0]) / members
-    return pooling.from_means(mean[:, :-1], mean[:, -1])
+    probs, own_entropy = mean[:, :-1], mean[:, -1]
+    total = _entropy(probs)
+    return Classified(probs, total, (total - own_entropy).clamp(min=0))
+
+
+def runners_up(probs: Tensor) -> Tensor:
+    """`probs`, with zero for the most probable class.
+
+    Their sum is 1 - max p with all its digits. The subtraction leaves a very sure prediction only rounding error,
+    which differs between CPUs and would decide its rank.
+    """
+    return probs.scatter(1, probs.argmax(1, keepdim=True), 0)
+
+
+def _entropy(probs: Tensor) -> Tensor:
+    others = runners_up(probs)
+    rest = others.sum(1)
+    return pooling.entropy_of(others) - (1 - rest) * torch.log1p(-rest)
 
 
 def growing(logits: Tensor) -> Iterator[Pool]:
@@ -44,7 +61,7 @@ def growing(logits: Tensor) -> Iterator[Pool]:
     sums: list[Tensor] = []
     for index, own in enumerate(logits):
         probs = own.softmax(-1)
-        added = torch.column_stack([probs, pooling.entropy_of(probs)])
+        added = torch.column_stack([probs, _entropy(probs)])
         if index < GROUPS:
             sums.append(added)
         else:

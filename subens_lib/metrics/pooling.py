@@ -37,11 +37,7 @@ class Regressed:
 
 def classify(logits: Tensor) -> Classified:
     each = logits.softmax(-1)
-    return from_means(each.mean(0), entropy_of(each).mean(0))
-
-
-def from_means(probs: Tensor, own_entropy: Tensor) -> Classified:
-    """From the means, over the members, of their probabilities and of their entropies."""
+    probs, own_entropy = each.mean(0), entropy_of(each).mean(0)
     total = entropy_of(probs)
     return Classified(probs, total, (total - own_entropy).clamp(min=0))
 

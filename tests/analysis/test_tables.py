@@ -1,5 +1,6 @@
 """The analyses' running sums and shortcuts, against the direct computation."""
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -44,6 +45,30 @@ def test_detection(outputs):
     assert row(tables["differences"], "score == 'entropy' and against == 'M = 1'").difference == approx(
         three - one, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("margin", [5, 35, 60])
+def test_the_scores_of_doubt_keep_their_digits_for_a_very_sure_prediction(margin):
+    """Otherwise rounding ranks such examples, and an AUROC depends on the CPU."""
+    logits = torch.tensor([[[margin, 0, 0]], [[margin + 1, 0, 0]]], dtype=torch.float64)
+    one, two = (pool.whole for pool in pools.growing(logits))
+    found = {score: float(own) for score, own, _ in ood._doubts(two, two)}
+
+    def entropy(rest):
+        return -rest * math.log(rest / 2) - (1 - rest) * math.log1p(-rest)
+
+    first, second = 2 / (math.exp(margin) + 2), 2 / (math.exp(margin + 1) + 2)
+    rest = (first + second) / 2
+    information = entropy(rest) - (entropy(first) + entropy(second)) / 2
+    expected = {"entropy": entropy(rest), "max_probability": rest, "mutual_information": information}
+    assert found == approx(expected, rel=1e-9, abs=0) and one.mutual_information == 0
+
+
+def test_examples_that_differ_only_in_the_order_of_the_classes_tie():
+    logits = 5 * torch.randn(3, 200, 10, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    inside, outside = (list(pools.growing(each))[-1].whole for each in (logits, logits.flip(-1)))
+    for score, own, other in ood._doubts(inside, outside):
+        assert torch.equal(own, other), score
 
 
 def test_ood_answers_count_as_wrong(outputs):
