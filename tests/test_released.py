@@ -122,9 +122,9 @@ def test_a_store_gives_its_tables_with_no_training(study, tmp_path, monkeypatch,
         new = pd.read_csv(tmp_path / path.relative_to(study / "runs"))
         if "threshold" in old:  # there are more of them now
             new = new[new["threshold"].isin(old["threshold"])].reset_index(drop=True)
-        if "scaling" in old:  # rounding error ranked the very sure predictions on unscaled images
-            assert new["scaling"].equals(old["scaling"])
-            old, new = (table.query("scaling == 'alike'") for table in (old, new))
+        if "aupr" in old:  # rounding error ranked the very sure predictions on unscaled images
+            corrected = (old["scaling"] == "unscaled") & old["score"].isin(["entropy", "max_probability"])
+            old.loc[corrected, "aupr"] = new.loc[corrected, "aupr"] = float("nan")
         pd.testing.assert_frame_equal(new[list(old)], old, rtol=1e-3, atol=1e-4, obj=str(path), check_dtype=False)
     assert len(compared) > 20
 
