@@ -144,12 +144,14 @@ def published(name: str, profile: str | None = None) -> Results:
 
 
 def fullest_views(name: str) -> list[View]:
-    """What a notebook shows by default. An experiment that has no full-length members yet comes from `laptop`."""
+    """What a notebook shows by default. An experiment comes from `laptop` until `paper` has every cut that it has."""
     found = published(name)
     views = {view.name: view for view in found.views}
     with suppress(FileNotFoundError):
-        if found.provenance["profile"] == "paper":
-            views |= {view.name: view for view in published(name, "laptop").views if view.name not in views}
+        for short in published(name, "laptop").views if found.provenance["profile"] == "paper" else []:
+            full = views.get(short.name)
+            if full is None or not set(short.cuts) <= set(full.cuts):
+                views[short.name] = short
     return list(views.values())
 
 

@@ -1,12 +1,15 @@
 """From a notebook's parameters to its results, and its tables."""
 
+import json
 import math
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torchvision
 from IPython.core.interactiveshell import InteractiveShell
 
+from subens_lib.analysis import results
 from subens_lib.notebook import Study, Table, claims, summaries
 from subens_lib.pipeline import running
 
@@ -24,6 +27,19 @@ def test_the_default_is_the_paper_profile_and_the_laptops_fills_its_gaps():
     views = Study("05_ood", {}).views
     assert sorted(view.name for view in views) == ["02_mnist", "03_svhn", "04_cifar10"]
     assert views[0].profile == "paper" and all(f"Profile {view.profile}" in view.caption for view in views)
+
+
+@pytest.mark.parametrize(
+    ("cuts", "shown"), [(["SE-1"], "laptop"), (["SE-1", "DE"], "paper"), (["SE-1", "SE-2", "DE"], "paper")]
+)
+def test_a_short_run_is_shown_until_the_long_one_has_all_its_cuts(cuts, shown):
+    Path("notebooks").mkdir()
+    for profile, own in (("laptop", ["SE-1", "DE", "MC-Dropout"]), ("paper", cuts)):
+        folder = Path("figures", profile, "mine")
+        folder.mkdir(parents=True)
+        record = {"profile": profile, "experiments": {"mine": {"cuts": own}}}
+        (folder / "provenance.json").write_text(json.dumps(record))
+    assert [view.profile for view in results.fullest_views("mine")] == [shown]
 
 
 def test_one_parameter_does_not_start_the_papers_days_of_training(monkeypatch):
