@@ -80,7 +80,8 @@ def write(
         "date": f"{datetime.now(UTC):%Y-%m-%d}",
         "seconds": round(seconds, 1),
     }
-    contents = {f"{name}.csv": results.as_csv(pd.concat(frames)) for name, frames in joined.items()}
+    # An empty part has columns of objects, which would keep the other parts' numbers from being rounded.
+    contents = {f"{name}.csv": results.as_csv(pd.concat(frames).infer_objects()) for name, frames in joined.items()}
     results.replace(folder, contents | {results.PROVENANCE: (json.dumps(record, indent=1) + "\n").encode()})
 
 

@@ -137,6 +137,16 @@ def test_an_analysis_is_rebuilt_from_the_experiments_that_have_members(monkeypat
     assert "later has no published members" in caplog.text
 
 
+def test_an_experiment_with_nothing_to_compare_leaves_the_others_rows_as_they_were():
+    write_params(FILE.with_stem("lone"), cuts="[SE-3]", members=2)
+    written = []
+    for names in ("mine", "mine, lone"):
+        FILE.with_stem("07_correlation").write_text(f"experiments: [{names}]\n")
+        subens("train", FILE.with_stem("07_correlation"))
+        written.append(Path("runs/t/07_correlation/differences.csv").read_text())
+    assert written[0] == written[1] and "mine,SE-3,2" in written[0]
+
+
 def test_rebuild_times_the_published_cuts_without_training(monkeypatch, caplog, newly_trained):
     monkeypatch.setattr(executing, "execute_all", iter)
     write_params(FILE, held_out_classes=[9], hold_out=False, cuts="[SE-1, SE-3, DE]", members=4)
