@@ -90,8 +90,8 @@ def reliability(view: View) -> Scene:
         style.each_method(curve, rows, "confidence", "accuracy", cut, marker="o", markersize=4)
         style.each_method(counts, rows, "confidence", "count", cut, marker="o", markersize=4)
         own, other = (style.up_to(scores, method, m).iloc[0] for method in (cut, rival))
-        beside = f"{rival}, M = {other.members}: {other.ece:.3f}"
-        return f"{cut}, M = {m}: ECE {own.ece:.3f} ({beside}). Below the diagonal is overconfident."
+        beside = "" if rival == cut else f" ({rival}, M = {other.members}: {other.ece:.3f})"
+        return f"{cut}, M = {m}: ECE {own.ece:.3f}{beside}. Below the diagonal is overconfident."
 
     legend = [*style.keys(view.cuts), style.key("calibrated", color="0.5", linestyle=":")]
     return scene.follow(draw, cut_and_members(view, scores), legend)
