@@ -151,6 +151,7 @@ def fullest_views(name: str) -> list[View]:
         for short in published(name, "laptop").views if found.provenance["profile"] == "paper" else []:
             full = views.get(short.name)
             if full is None or not set(short.cuts) <= set(full.cuts):
+                views.pop(short.name, None)  # so that full-length results come first
                 views[short.name] = short
     return list(views.values())
 
