@@ -4,7 +4,6 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +73,15 @@ class View:
         return self.plain_cuts[-1]
 
     def rival(self, cut: str) -> str:
-        """What to show beside `cut`: the deepest cut, and beside that one the shallowest."""
-        return self.plain_cuts[0] if cut == self.deepest else self.deepest
+        """What to show beside `cut`: the deepest cut, and beside that one the shallowest or a researcher's method."""
+        if cut != self.deepest:
+            return self.deepest
+        others = [other for other in self.plain_cuts + self.cuts if other != cut]
+        return others[0] if others else cut
+
+    def with_rival(self, cut: str) -> list[str]:
+        """`cut`, and then its rival unless it is the only cut."""
+        return [cut] if self.rival(cut) == cut else [cut, self.rival(cut)]
 
     def largest(self, method: str) -> int:
         return int(self.about.get("largest", {}).get(method, self.about["members"]))
@@ -146,14 +152,16 @@ def published(name: str, profile: str | None = None) -> Results:
 def fullest_views(name: str) -> list[View]:
     """What a notebook shows by default. An experiment comes from `laptop` until `paper` has every cut that it has."""
     found = published(name)
-    views = {view.name: view for view in found.views}
-    with suppress(FileNotFoundError):
-        for short in published(name, "laptop").views if found.provenance["profile"] == "paper" else []:
-            full = views.get(short.name)
-            if full is None or not set(short.cuts) <= set(full.cuts):
-                views.pop(short.name, None)  # so that full-length results come first
-                views[short.name] = short
-    return list(views.values())
+    if found.provenance["profile"] != "paper":
+        return found.views
+    try:
+        short = published(name, "laptop").views
+    except FileNotFoundError:
+        return found.views
+    needed = {view.name: set(view.cuts) for view in short}
+    complete = [view for view in found.views if needed.get(view.name, set()) <= set(view.cuts)]
+    shown = {view.name for view in complete}
+    return complete + [view for view in short if view.name not in shown]
 
 
 def publish(folder: Path, root: Path) -> Path:

@@ -38,7 +38,9 @@ def similarity(view: View) -> Scene:
 def pairs(view: View) -> Scene:
     table = view.table("pairs").query("first != second")
     most = int(table["first"].max())
-    scene = Scene(view.caption, 2, height=3.6, note="Left: the chosen cut. Right: the deepest, or else the shallowest.")
+    panels = min(2, len(view.cuts))
+    note = "Left: the chosen cut. Right: the deepest, or else the shallowest." if panels == 2 else ""
+    scene = Scene(view.caption, panels, height=3.6, note=note)
     shades, span = sns.color_palette("mako", as_cmap=True), Normalize(*table["correlation"].agg(["min", "max"]))
     for axes in scene.axes:
         axes.set(xlim=(0.5, most + 0.5), ylim=(most + 0.5, 0.5), xlabel="member", ylabel="member", aspect="equal")
@@ -51,12 +53,12 @@ def pairs(view: View) -> Scene:
 
     def draw(cut: str, m: int) -> str:
         means = []
-        for axes, method in zip(scene.axes, (cut, view.rival(cut)), strict=True):
+        for axes, method in zip(scene.axes, view.with_rival(cut), strict=True):
             rows = table[(table["method"] == method) & (table["first"] <= m) & (table["second"] <= m)]
             grid = rows.pivot(index="first", columns="second", values="correlation")
             axes.pcolormesh(grid.columns, grid.index, grid, cmap=shades, norm=span, shading="nearest")
             axes.text(0.5, 1.02, method, transform=axes.transAxes, ha="center")
             means.append(f"{method} of {len(grid)}, mean {rows['correlation'].mean():.3f}")
-        return f"Left: {means[0]}. Right: {means[1]}. Darker pairs are less alike."
+        return f"{'. '.join(means)}. Darker pairs are less alike."
 
     return scene.follow(draw, cut_and_members(view, table.query("first > 1").rename(columns={"first": "members"})))

@@ -86,11 +86,11 @@ def reliability(view: View) -> Scene:
     counts.set(xlabel="confidence", ylabel="test examples in the bin")
 
     def draw(cut: str, m: int) -> str:
-        rows, rival = style.each_up_to(table, m), view.rival(cut)
+        rows = style.each_up_to(table, m)
         style.each_method(curve, rows, "confidence", "accuracy", cut, marker="o", markersize=4)
         style.each_method(counts, rows, "confidence", "count", cut, marker="o", markersize=4)
-        own, other = (style.up_to(scores, method, m).iloc[0] for method in (cut, rival))
-        beside = "" if rival == cut else f" ({rival}, M = {other.members}: {other.ece:.3f})"
+        own, *others = (style.up_to(scores, method, m).iloc[0] for method in view.with_rival(cut))
+        beside = "".join(f" ({other.method}, M = {other.members}: {other.ece:.3f})" for other in others)
         return f"{cut}, M = {m}: ECE {own.ece:.3f}{beside}. Below the diagonal is overconfident."
 
     legend = [*style.keys(view.cuts), style.key("calibrated", color="0.5", linestyle=":")]

@@ -14,7 +14,9 @@ _BANDS = {"deviation": "#C6E2F5", "aleatoric": "#F5C87A"}
 
 def bands(view: View) -> Scene:
     table, samples = view.table("bands"), view.table("samples")
-    scene = Scene(view.caption, 2, note="The first seed. Right: the deepest cut, or else the shallowest.", sharey=True)
+    panels = min(2, len(view.cuts))
+    note = "The first seed. Right: the deepest cut, or else the shallowest." if panels == 2 else "The first seed."
+    scene = Scene(view.caption, panels, note=note, sharey=True)
     for axes in scene.axes:
         for split, shade in (("train", "0.35"), ("test", "0.6")):
             axes.plot("x", "y", ".", data=samples[samples["split"] == split], color=shade, markersize=1.5)
@@ -23,7 +25,7 @@ def bands(view: View) -> Scene:
 
     def draw(cut: str, m: int) -> str:
         widths = []
-        for axes, method in zip(scene.axes, (cut, view.rival(cut)), strict=True):
+        for axes, method in zip(scene.axes, view.with_rival(cut), strict=True):
             band = style.up_to(table, method, m)
             _band(axes, band, table[(table["method"] == method) & (table["members"] <= m)], method)
             widths.append(f"{band.loc[band['x'].abs() > 4, 'deviation'].mean():.2f} for {method}")

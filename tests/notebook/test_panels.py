@@ -146,9 +146,14 @@ def test_the_deepest_cut_is_not_shown_twice():
     assert headline.endswith("for SE-1.")
 
 
-def test_a_lone_cut_is_not_compared_with_itself():
-    view = Study("02_mnist", {"profile": "quick", "cuts": ["SE-1"], "members": 2, "epochs": 1, "out": "out"}).views[0]
-    assert plots.reliability(view).move(cut="SE-1", m=2).count("SE-1") == 1
+@pytest.mark.parametrize(
+    ("name", "plot", "panels"),
+    [("02_mnist", plots.reliability, 2), ("07_correlation", plots.pairs, 1), ("01_toy_regression", plots.bands, 1)],
+)
+def test_a_lone_cut_is_not_compared_with_itself(name, plot, panels):
+    settings = {"profile": "quick", "cuts": ["SE-1"], "members": 2, "epochs": 1, "out": "out"}
+    scene = plot(Study(name, settings).views[0])
+    assert len(scene.axes) == panels and scene.move(cut="SE-1", m=2).count("SE-1") == 1
 
 
 def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
