@@ -97,7 +97,9 @@ class Estimator:
         plan, first = stock.plan, job[0]
         new = [member for member in job if not stock.trained(member) and self._first_time(member, "")]
         if new:
-            steps = plan.recipe.epochs * len(plan.data.train) * (1 + first.method.added_examples)
+            checkpoint = stock.store.about(stock.store.path("checkpoints", new[-1].key))
+            epochs = plan.recipe.epochs - (checkpoint["finished"] if checkpoint else 0)
+            steps = epochs * len(plan.data.train) * (1 + first.method.added_examples)
             own.to_train += len(new)
             own.seconds += steps / plan.recipe.batch_size * self._step_seconds(plan, new)
             own.size += len(new) * sum(tensor.nbytes for tensor in first.untrained().state_dict().values())

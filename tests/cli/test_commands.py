@@ -10,6 +10,8 @@ from conftest import ROOT, cells, execute, real_file, subens, write_params
 
 from subens_lib.cli import main
 from subens_lib.plots.scene import Scene
+from subens_lib.study import store
+from subens_lib.study.estimate import Estimator
 from subens_lib.support import files
 
 COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
@@ -98,6 +100,25 @@ def test_dry_run_list_and_prune(tmp_path):
     assert "7 members in" in subens("store")
     assert "Removed 2 members" in subens("store", file, "--prune", "--yes")
     assert "5 members stored, 0 to train" in subens("train", file, "--dry-run")
+
+
+def test_the_estimate_leaves_out_the_epochs_that_a_checkpoint_holds(tmp_path, monkeypatch):
+    save = store.Checkpoint.after_epoch
+
+    def stop_after_three(checkpoint, model, optimiser, finished):
+        save(checkpoint, model, optimiser, finished)
+        if finished == 3:
+            raise InterruptedError
+
+    monkeypatch.setattr(store, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(store.Checkpoint, "after_epoch", stop_after_three)
+    monkeypatch.setattr(Estimator, "_step_seconds", lambda *_: 60)
+    monkeypatch.setattr(Estimator, "_pass_seconds", lambda *_: 0)
+    file = write_params(tmp_path / "p/tiny.yaml", members=1, epochs=5, train_size=128)  # four steps in an epoch
+    assert "1 to train; about 20 minutes" in subens("train", file, "--dry-run")
+    with pytest.raises(InterruptedError):
+        subens("train", file)
+    assert "1 to train; about 8 minutes" in subens("train", file, "--dry-run")
 
 
 def test_init_copies_the_study_and_only_publish_writes_to_figures(tmp_path):
