@@ -89,8 +89,7 @@ def test_a_copied_notebook_shows_its_tables(study, name):
 @pytest.mark.parametrize("name", [name for name in NOTEBOOKS if list(ROOT.glob(f"figures/paper/{name}/*.csv"))])
 def test_a_notebook_copied_alone_shows_the_default_profile(unpacked, name):
     shown = execute(cells(unpacked / f"notebooks/{name}.ipynb"))
-    profile = "laptop" if name == "04_cifar10" else "paper"  # until its full-length run has every cut
-    assert f"Profile {profile}" in repr(shown[0]) and any(isinstance(value, pd.DataFrame) for value in shown)
+    assert "Profile paper" in repr(shown[0]) and any(isinstance(value, pd.DataFrame) for value in shown)
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

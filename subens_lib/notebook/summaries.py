@@ -163,7 +163,7 @@ def advice_on_cuts(view: View) -> str:
     enough = table[table["gain_kept"] >= GAIN_WANTED]
     wanted = f"four fifths of the gain of a DE of {view.largest('DE')}"
     if enough.empty:
-        return f"{title}: {pays} No cut keeps {wanted} at any M: if you need that much, use DE."
+        return f"{title}: {pays} As far as it has been trained, no cut keeps {wanted}: add members, or use DE."
     best = enough.iloc[0]
     return (
         f"{title}: {pays} The cheapest way to keep {wanted} is {best.method} with M = {best.members}, "

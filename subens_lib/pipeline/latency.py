@@ -88,6 +88,6 @@ def with_early_exit(timed: Timed) -> pd.DataFrame:
         for onward in ONWARD:
             ensemble = timed.untrained(cut, members).calibrate(x, [0] * len(x), onward=onward)
             calls[method, onward] = partial(ensemble.predict, x)
-    times = timing.paired({str(key): call for key, call in calls.items()}, timed.device, seconds=1.5)
+    times = timing.paired({str(key): call for key, call in calls.items()}, timed.device, seconds=1.5, rounds=15)
     table = pd.DataFrame(list(calls), columns=["method", "onward"]).assign(ms=times.median().to_numpy())
     return table.assign(members=members, batch=len(x), hardware=provenance.hardware(timed.device))

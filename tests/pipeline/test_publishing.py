@@ -178,7 +178,7 @@ def test_early_exit_is_timed_without_data_and_with_the_share_that_it_says(monkey
     timed = latency.Timed.published(config, load_outputs("03_svhn", ROOT / "figures/paper/03_svhn"))
     shares = []
 
-    def run_once(calls, device, seconds):
+    def run_once(calls, device, seconds, rounds):
         shares.extend(1 - call().exited.double().mean().item() for key, call in calls.items() if "1.0" not in key)
         return pd.DataFrame([dict.fromkeys(calls, 1.0)])
 
