@@ -246,6 +246,6 @@ def test_one_command_rebuilds_what_is_committed_without_data(monkeypatch, tmp_pa
 
 
 def test_the_published_members_stay_under_56_mb():
-    """The aim was 50 MB. This leaves room for CIFAR-10 to M = 5, and for nothing more."""
+    """The aim was 50 MB. This leaves no room for another member of an image data set."""
     sizes = [path.stat().st_size for folder in PUBLISHED for path in (folder / "members").iterdir()]
     assert 0 < sum(sizes) < 56e6
