@@ -28,7 +28,8 @@ def side(low: float, high: float, of: float = 0, below: str = "lower", above: st
 
 def depends_on_length(score: str, method: str, against: str) -> bool:
     """Whether this comparison is one of quality between DE and a method with a trunk."""
-    with_de = "DE" in (method, against) and not against.startswith("M = ") and not method.startswith("MC-")
+    cuts = [name.split()[0] for name in (method, against)]  # a user's method is named like "DE Smooth"
+    with_de = "DE" in cuts and not against.startswith("M = ") and not method.startswith("MC-")
     return with_de and score not in ("newcomer", "pairwise", "disagreement_pct")
 
 

@@ -53,6 +53,20 @@ def test_the_toy_claim_takes_signed_scores_and_asks_nothing_of_coverage(view, on
     assert [effect.verdict for effect in claims.toy_repaired(view(metrics=pd.DataFrame(rows)))] == [verdict] * 3
 
 
+@pytest.mark.parametrize(
+    ("method", "against", "withheld"),
+    [
+        ("DE Smooth", "SE-2", True),
+        ("SE-2", "DE Smooth", True),
+        ("SE-2 Smooth", "DE", True),
+        ("SE-2 Smooth", "SE-2", False),
+        ("DE Smooth", "M = 1", False),
+    ],
+)
+def test_a_short_run_withholds_the_verdict_on_a_users_method_at_the_de_cut(method, against, withheld):
+    assert verdicts.depends_on_length("nll", method, against) == withheld
+
+
 @pytest.mark.parametrize(("gap", "epochs", "verdict"), [(1, 30, HOLDS), (-1, 30, FAILS), (-1, 3, TOO_SHORT)])
 def test_approaching_de_is_judged_against_de_and_not_from_a_short_run(view, gap, epochs, verdict):
     rows = [("SE-1", 5, "nll", "DE", gap, gap - 0.1, gap + 0.1), ("SE-2", 15, "nll", "SE-1", -1, -1.1, -0.9)]
