@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import combinations
+from itertools import combinations, cycle
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 TRIED = 4
 """Members trained for each cut. The NLL of more is extrapolated."""
 MOST_CUTS = 5
+# Colour-blind readers can tell these apart. They are from the palettes of Okabe and Ito, and of Paul Tol.
+COLOURS = {"SE-1": "#0072B2", "SE-2": "#009E73", "SE-3": "#E69F00", "SE-4": "#CC79A7", "DE": "#222222"}
+SPARE_COLOURS = ("#882255", "#56B4E9", "#D55E00", "#332288", "#999933")
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,46 @@ class Advice:
         return f"Use cut={self.cut!r} and members={self.members}. {self.basis}"
 
     def plot(self) -> "Figure":
-        from .plots import advice
+        """Draw the validation NLL against the cost, with a line for each cut and a point for each M.
 
-        scene = advice(self.table, self.basis)
-        scene.move()
-        return scene.figure
+        Hollow points are extrapolated, and a star marks the recommendation.
+
+        Returns:
+            A matplotlib `Figure`. Its `savefig` writes it to a file. A notebook shows it after `%matplotlib inline`.
+        """
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter
+
+        table = self.table
+        cost = "ms" if "ms" in table else "flops"
+        figure = Figure(figsize=(7.5, 4), layout="constrained")
+        ax = figure.subplots()
+
+        single_network = table[table["members"] == 1]
+        spare_colours = cycle(SPARE_COLOURS)
+        for method, rows in table[table["members"] > 1].groupby("method", sort=False):
+            colour = COLOURS.get(method) or next(spare_colours)
+            line = pd.concat([single_network, rows])  # At M = 1, every cut is the same single network.
+            ax.plot(line[cost], line["nll"], "o-", color=colour, label=method)
+            extrapolated = rows[rows["extrapolated"]]
+            ax.plot(extrapolated[cost], extrapolated["nll"], "o", color=colour, markerfacecolor="white")
+        if len(single_network):
+            ax.plot(single_network[cost], single_network["nll"], "s", color="grey", markersize=8, label="one network")
+        if table["extrapolated"].any():
+            ax.plot([], [], "o", color="grey", markerfacecolor="white", label="extrapolated")
+        best = table[table["recommended"]]
+        star = {"marker": "*", "s": 450, "color": "#F0E442", "edgecolor": "0.3"}
+        ax.scatter(best[cost], best["nll"], label="recommended", **star)
+
+        ax.set_title(f"Recommended: {best['method'].iloc[0]} with M = {self.members}")
+        ax.set_xlabel("ms per batch" if cost == "ms" else "FLOPs per example")
+        ax.set_ylabel("validation NLL")
+        if cost == "flops":
+            ax.xaxis.set_major_formatter(EngFormatter())
+        ax.grid(color="0.92")
+        ax.set_axisbelow(True)
+        figure.legend(loc="outside right upper", frameon=False, labelspacing=0.9)
+        return figure
 
 
 def advise(

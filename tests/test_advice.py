@@ -3,7 +3,7 @@ import torch
 from conftest import same, snapshot
 from torch.utils.data import TensorDataset
 
-from subens_lib import Recipe, SubEnsemble, advise, models, plots
+from subens_lib import Recipe, SubEnsemble, advise, models
 from subens_lib.data import streams
 
 ONE = 312_960  # the FLOPs of digits_cnn
@@ -18,8 +18,16 @@ def test_advice_is_the_best_row_within_the_budget(digits):
     assert same(snapshot(net), before)
     assert table.groupby("method")["members"].max().to_dict() == {"DE": 2, "SE-4": 2, "SE-3": 3, "SE-2": 6, "SE-1": 6}
     assert SubEnsemble(net, advice.cut, advice.members, x).flops == table["flops"][table["nll"].idxmin()] <= 2 * ONE
-    assert "over the budget" in plots.advice(table, advice.basis).move(cut="DE", m=6)
-    assert advice.plot().axes[0].get_ylabel() == "validation NLL"
+
+    (ax,) = advice.plot().axes
+    assert ax.get_ylabel() == "validation NLL"
+    lines = {line.get_label(): line.get_xydata().tolist() for line in ax.lines}
+    for method, rows in table[table["members"] > 1].groupby("method"):
+        assert lines[method] == [[ONE, table["nll"][0]], *rows[["flops", "nll"]].to_numpy().tolist()]
+    hollow = [cost for line in ax.lines if line.get_markerfacecolor() == "white" for cost in line.get_xdata()]
+    assert sorted(hollow) == sorted(table["flops"][table["members"] > 4])
+    (star,) = ax.collections
+    assert star.get_offsets().tolist() == [[table["flops"][table["nll"].idxmin()], table["nll"].min()]]
 
 
 def test_advice_in_milliseconds_for_regression_is_in_the_targets_units():

@@ -29,7 +29,7 @@ def test_imports_point_one_way():
     for path in MODULES:
         own = path.relative_to(ROOT / "subens_lib").parts[0].removesuffix(".py")
         backwards += [(own, other) for other, *_ in imports(path) if order.index(other) > order.index(own)]
-    assert backwards == [("advice", "plots")]  # inside `Advice.plot`, and only when that is called
+    assert backwards == []
 
 
 def test_no_modules_import_each_other():
