@@ -20,16 +20,21 @@ def refresh(path: Path) -> None:
         cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
         if cell.cell_type == "code":
             for output in cell.outputs:
-                output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
-            cell.outputs = [output for output in cell.outputs if not _serves_a_widget(output)]
+                _remove_widget(output.get("data", {}))
+            cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
     nbformat.write(notebook, path)
 
 
-def _serves_a_widget(output: nbformat.NotebookNode) -> bool:
-    """A progress bar, or the hidden picture that stands in for a panel's widget."""
-    data = output.get("data", {})
-    is_bar = any(unit in data.get("text/plain", "") for unit in ("step/s]", "member/s]", "s/member]"))
-    return is_bar or "subens-still" in data.get("text/html", "")
+def _remove_widget(data: dict[str, str]) -> None:
+    """Keep a panel's picture and its caption. Drop its widget, and the hidden picture that stands in for the widget."""
+    data.pop("application/vnd.jupyter.widget-view+json", None)
+    if "subens-still" in data.get("text/html", ""):
+        data["text/html"] = data["text/html"][data["text/html"].index('<div class="subens-caption">') :]
+
+
+def _is_progress_bar(output: nbformat.NotebookNode) -> bool:
+    text = output.get("data", {}).get("text/plain", "")
+    return any(unit in text for unit in ("step/s]", "member/s]", "s/member]"))
 
 
 if __name__ == "__main__":

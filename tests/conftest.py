@@ -1,14 +1,12 @@
-import ast
-import json
 import logging
 import os
 import re
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 import torch
+from notebook_tools import execute
 from torch import nn
 from typer.testing import CliRunner
 
@@ -16,12 +14,10 @@ from subens_lib import models
 from subens_lib.cli import app, executing
 from subens_lib.pipeline import experiment
 from subens_lib.pipeline.running import Run
-from subens_lib.plots.sketch import Sketch
 from subens_lib.study import datasets, params
 from subens_lib.study.store import Store
 from subens_lib.support import timing
 
-plt.switch_backend("agg")
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TINY = {"dataset": "digits", "train_size": 130, "test_size": 60, "members": 3, "epochs": 2, "batch_size": 32}
@@ -78,9 +74,9 @@ def without_kernels(monkeypatch):
     """The commands run their notebooks in this process. Each kernel would spend ten seconds on its imports."""
 
     def execute_all(runs):
-        for run in runs:
+        for run in sorted(runs, key=lambda run: run.notebook == executing.SCORECARD):
             run.folder.mkdir(parents=True, exist_ok=True)
-            execute(cells(ROOT / f"notebooks/{run.notebook}.ipynb"), **run.settings)
+            execute(run.notebook, as_papermill=True, **run.settings)
             yield run
 
     monkeypatch.setattr(executing, "execute_all", execute_all)
@@ -127,37 +123,6 @@ def real_file(name):
 
 def subens(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
-
-
-def cells(notebook):
-    return [
-        "".join(cell["source"]) for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"
-    ]
-
-
-def execute(sources, **parameters):
-    """Run a notebook's cells in this process, with `parameters` typed into the first. Gives what the cells show."""
-    names, shown = {"In": []}, []
-    typed = "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
-    for source in [sources[0] + typed, *sources[1:]]:
-        names["In"].append(source)
-        statements = ast.parse(source).body
-        last = statements.pop() if isinstance(statements[-1], ast.Expr) else None
-        exec(compile(ast.Module(statements, []), "<cell>", "exec"), names)
-        if last:
-            shown.append(eval(ast.unparse(last), names))
-    plt.close("all")
-    return shown
-
-
-def sweep(scene):
-    """Every pair of positions of the first two sliders, and each of a third, without the cost of the picture."""
-    limits = [axes.axis() for axes in scene.axes]
-    (a, first), (b, second) = [*scene.sliders.items(), *scene.sliders.items()][:2]
-    reached = [{a: i, b: j} for i in first.options for j in second.only.get(i) or second.options]
-    reached += [{name: at} for name in list(scene.sliders)[2:] for at in scene.sliders[name].options]
-    assert all(scene.move(**positions) for positions in reached)
-    assert isinstance(scene, Sketch) or [axes.axis() for axes in scene.axes] == limits
 
 
 def pretrained(load, name, **options):

@@ -1,3 +1,2 @@
 profile: paper
 experiments: [03_svhn, 04_cifar10]
-same_members: true

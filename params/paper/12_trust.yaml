@@ -1,3 +1,3 @@
 profile: paper
 experiments: [03_svhn, 04_cifar10]
-same_members: true
+shifted_images: false  # the published members were not scored on them

@@ -1,4 +1,3 @@
 profile: paper
-experiments: [03_svhn]  # trained once more, with each recipe
-cuts: [SE-1]
-members: 15
+experiments: [03_svhn]
+compare_recipes: false  # the verdicts come from the other notebooks' tables

@@ -1,1 +1,1 @@
-"""The members' outputs to tables and verdicts. Nothing here knows of a plan, a store or an image."""
+"""What several notebooks compute alike: the scores, a comparison with its interval, and the rule for a verdict."""

@@ -1,45 +1,87 @@
-"""`differences.csv`: each ensemble's scores minus those of its references, with 95% intervals."""
+"""Compares two ensembles by any score, with a 95% interval for the difference. docs/intervals.md has the method."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import pandas as pd
+import torch
+from torch import Tensor
 
-from ..metrics.intervals import LEAST_REPEATS, Estimate, over_seeds
+from ..metrics import intervals
+from ..metrics.intervals import Estimate, Shares
 from ..study.outputs import Outputs
-from . import pools
 
+Score = Callable[[Outputs, str, list[int]], Mapping[str, Tensor | Shares]]
+"""A function `score(outputs, method, members)`, in which `members` lists the members to use, counting from 0.
+
+It returns a dictionary. The key names a score, and the value is that score for each test example, as (N,). A score that
+also depends on the OOD examples has a list of two tensors, as `metrics.detection.auroc_shares` returns it.
+"""
 COLUMNS = ["method", "members", "score", "against", "difference", "low", "high"]
 
 
-class Comparison:
-    """Collects estimates, one seed after another."""
+def error_and_nll(outputs: Outputs, method: str, members: list[int]) -> dict[str, Tensor]:
+    """The error in percent and the NLL of each test example. This is the default `Score`."""
+    probs, labels = outputs.probs(method, members), outputs.labels()
+    of_the_label = probs.gather(1, labels[:, None])[:, 0].clamp(min=torch.finfo(torch.float32).tiny)
+    return {"error_pct": 100.0 * (probs.argmax(1) != labels).double(), "nll": -of_the_label.log()}
 
-    def __init__(self, outputs: Outputs, least: int = 1) -> None:
-        self._outputs, self._least = outputs, least
-        self._found: dict[tuple[str, int, str], list[Estimate]] = defaultdict(list)
 
-    def add(self, method: str, m: int, scores: Mapping[str, Estimate]) -> None:
-        for score, estimate in scores.items():
-            self._found[method, m, score].append(estimate)
+def estimate(outputs: Outputs, method: str, m: int, score: Score = error_and_nll) -> dict[str, Estimate]:
+    """Score the first `m` members of a method, and keep track of how uncertain each score is.
 
-    def table(self) -> pd.DataFrame:
-        rows = []
-        for (method, m, score), own in self._found.items():
-            for against, other, size in self._references(method, m):
-                if (other, size) != (method, m) and (theirs := self._found.get((other, size, score))):
-                    gaps = [a - b for a, b in zip(own, theirs, strict=True)]
-                    rows.append((method, m, score, against, *over_seeds(gaps).interval()))
-        seeds = self._outputs.seeds
-        training = f"{seeds} seeds" if seeds >= LEAST_REPEATS else "members"
-        return pd.DataFrame(rows, columns=COLUMNS).assign(interval=f"95% over examples and {training}")
+    Returns:
+        An `Estimate` for each score, averaged over the seeds. Estimates can be added and subtracted.
 
-    def _references(self, method: str, m: int) -> Iterator[tuple[str, str, int]]:
-        """(name, method, M): DE, every other cut at the largest M that both have, and the smallest ensemble."""
-        largest = {ensemble.method: most for ensemble, most in self._outputs.largest.items()}
-        cuts = list(pools.cuts(self._outputs))
-        for cut in cuts:
-            if cut == "DE" or m == min(largest[method], largest[cut]):
-                yield cut, cut, m
-        # One Monte Carlo sample is worse than one plain network, and would flatter the gain from more.
-        yield f"M = {self._least}", method if method in cuts else cuts[0], self._least
+    Example:
+        >>> gap = estimate(svhn, "SE-2", 5)["nll"] - estimate(svhn, "DE", 5)["nll"]
+        >>> value, low, high = gap.interval()
+    """
+
+    def shares(repeat: Outputs, members: list[int]) -> dict[str, Shares]:
+        found = score(repeat, method, members)
+        return {name: [values] if isinstance(values, Tensor) else values for name, values in found.items()}
+
+    repeats = enumerate(outputs.each_seed())
+    by_seed = [intervals.jackknife(partial(shares, repeat), m, (method, m, seed)) for seed, repeat in repeats]
+    return {name: intervals.over_seeds([scores[name] for scores in by_seed]) for name in by_seed[0]}
+
+
+def compare(
+    outputs: Outputs,
+    score: Score = error_and_nll,
+    sizes: Iterable[int] = range(1, 16),
+    methods: Iterable[str] | None = None,
+) -> pd.DataFrame:
+    """Compare every method with each cut of the same M, and with its own smallest ensemble.
+
+    Args:
+        outputs: The members.
+        score: What to compare. The default is the error and the NLL.
+        sizes: The values of M. The largest M of each method is always added.
+        methods: The methods to compare. The default is all.
+
+    Returns:
+        A row for each `method`, `members`, `score` and reference. The column `against` names the reference: a cut such
+        as "DE", or "M = 1" for one network. `difference` is the method's score minus the reference's, and `low` and
+        `high` are the ends of its 95% interval.
+    """
+    methods = list(methods or outputs.methods)
+    sizes = sorted({*sizes, *map(outputs.members, methods)})
+    cuts = [cut for cut in outputs.cuts if cut in methods]
+    estimates = {}
+    for method in methods:
+        for m in (m for m in sizes if m <= outputs.members(method)):
+            estimates[method, m] = estimate(outputs, method, m, score)
+
+    rows = []
+    for (method, m), own in estimates.items():
+        references = {cut: (cut, m) for cut in cuts}
+        if cuts:
+            # One Monte Carlo sample is worse than one plain network, so it would exaggerate the gain from more samples.
+            references[f"M = {sizes[0]}"] = (method if method in cuts else cuts[0], sizes[0])
+        for against, reference in references.items():
+            if reference in estimates and reference != (method, m):
+                for name in own:
+                    rows.append((method, m, name, against, *(own[name] - estimates[reference][name]).interval()))
+    return pd.DataFrame(rows, columns=COLUMNS)

@@ -1,203 +1,228 @@
-"""A folder of tables with its provenance: what training writes and a notebook reads."""
+"""A folder of results: its tables, its figures, and the record of how they were made. docs/store.md has the format."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..study import folders
-from . import paper
+from ..study import folders, member_files
+from ..study.outputs import Outputs, short_caption
+from ..support import files
 
 PROVENANCE = "provenance.json"
-FIGURES = (".png", ".pdf")
-_FORMULA = r"'*[-=+@\t\r]"
+FIGURE_FORMATS = (".png", ".pdf")
+_START_OF_A_FORMULA = r"'*[-=+@\t\r]"
 
 
 class Results:
+    """One folder of results.
+
+    Attributes:
+        folder: Where it is.
+        provenance: The contents of `provenance.json`, such as the parameters, the hardware and the versions.
+        views: A `View` for each experiment in the folder.
+    """
+
     def __init__(self, folder: Path) -> None:
         if not (folder / PROVENANCE).is_file():
-            raise FileNotFoundError(f"{folder} holds no results: it has no {PROVENANCE}")
+            raise FileNotFoundError(f"{folder} holds no results, since it has no {PROVENANCE}")
         self.folder = folder
         self.provenance: dict[str, Any] = json.loads((folder / PROVENANCE).read_bytes())
         self.views = [View(self, name) for name in self.provenance["experiments"]]
 
+    @property
+    def table_names(self) -> list[str]:
+        """The tables that belong to these results. A folder that does not list them owns all its CSV files."""
+        return list(self.provenance.get("tables") or sorted(path.stem for path in self.folder.glob("*.csv")))
+
     def table(self, name: str) -> pd.DataFrame:
-        text = dict.fromkeys(("experiment", "dataset", "profile", "method", "block", "head"), str)
-        table = pd.read_csv(self.folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""])
-        return _in_texts(table, rf"^'(?={_FORMULA})", "")
+        """Read the table `name`.csv. Its column `experiment` says which experiment each row comes from."""
+        text_columns = dict.fromkeys(("experiment", "dataset", "profile", "method", "block", "head"), str)
+        table = pd.read_csv(self.folder / f"{name}.csv", dtype=text_columns, keep_default_na=False, na_values=[""])
+        return _replace_in_text(table, rf"^'(?={_START_OF_A_FORMULA})", "")
+
+    def add_table(self, name: str, table: pd.DataFrame) -> None:
+        """Write the table `name`.csv, and list it in the provenance."""
+        self.provenance["tables"] = sorted({*self.table_names, name})
+        contents = {f"{name}.csv": as_csv(table), PROVENANCE: as_json(self.provenance)}
+        files.write_together({self.folder / file: content for file, content in contents.items()})
 
 
 class View:
-    """The rows that come from one experiment: one data set, one network and one recipe."""
+    """The part of a folder of results that comes from one experiment: one data set, one network and one recipe.
+
+    Attributes:
+        name: The name of the experiment, such as "03_svhn".
+        about: What the provenance says about the experiment.
+        results: The whole folder.
+    """
 
     def __init__(self, results: Results, name: str) -> None:
-        self.results, self.name = results, name
+        self.results = results
+        self.name = name
         self.about: dict[str, Any] = results.provenance["experiments"][name]
 
+    @property
+    def title(self) -> str:
+        """The name of the data set."""
+        return str(self.about["title"])
+
+    @property
+    def cuts(self) -> list[str]:
+        """The sub-ensembles and DE, from the shallowest head to the deepest. A user's method follows its cut."""
+        return [method for method in self.about["cuts"] if not method.startswith("MC-")]
+
+    def members(self, method: str) -> int:
+        """The largest M of a method."""
+        return int(self.about.get("largest", {}).get(method, self.about["members"]))
+
     def table(self, name: str) -> pd.DataFrame:
+        """This experiment's rows of the table `name`.csv."""
         table = self.results.table(name)
         return table[table["experiment"] == self.name].drop(columns="experiment")
 
     def scores(self, split: str = "test") -> pd.DataFrame:
-        """`metrics.csv` on one split, as means over the seeds."""
+        """The rows of `metrics.csv` for one split, averaged over the seeds."""
         rows = self.table("metrics").query("split == @split").drop(columns="seed")
         return rows.groupby(["method", "variant", "members"], sort=False, as_index=False).mean(numeric_only=True)
 
-    def with_intervals(self, name: str) -> pd.DataFrame:
-        """A table that has `low` and `high`, less what the first release put there without good grounds."""
-        table = self.table(name)
-        if "largest" in self.about:
-            return table
-        if self.about["seeds"] == 2:
-            table = table.assign(low=math.nan, high=math.nan)
-        if "against" in table:  # it compared Monte Carlo samples with one of themselves, and not with a plain network
-            table = table[~(table["method"].str.startswith("MC-") & table["against"].str.startswith("M = "))]
-        return table.replace({"95% paired bootstrap": "95% over examples alone"})
+    @property
+    def has_members(self) -> bool:
+        """Whether `outputs` can be used. Some results are kept as tables alone."""
+        return self._outputs is not None
 
     @property
-    def cuts(self) -> list[str]:
-        """The ensembles, from the shallowest head to the deepest. A researcher's method follows its cut."""
-        return [method for method in self.about["cuts"] if not method.startswith("MC-")]
+    def outputs(self) -> Outputs:
+        """The members from which these results were made. Members that were added later are left out."""
+        if self._outputs is None:
+            raise FileNotFoundError(self.how_to_add_members)
+        return self._outputs
 
     @property
-    def plain_cuts(self) -> list[str]:
-        """Those of the paper's method."""
-        return [cut for cut in self.cuts if cut not in self.about.get("own_methods", [])]
-
-    @property
-    def deepest(self) -> str:
-        return self.plain_cuts[-1]
-
-    def rival(self, cut: str) -> str:
-        """What to show beside `cut`: the deepest cut, and beside that one the shallowest or a researcher's method."""
-        if cut != self.deepest:
-            return self.deepest
-        others = [other for other in self.plain_cuts + self.cuts if other != cut]
-        return others[0] if others else cut
-
-    def with_rival(self, cut: str) -> list[str]:
-        """`cut`, and then its rival unless it is the only cut."""
-        return [cut] if self.rival(cut) == cut else [cut, self.rival(cut)]
-
-    def largest(self, method: str) -> int:
-        return int(self.about.get("largest", {}).get(method, self.about["members"]))
-
-    def flops(self, method: str, m: int) -> int:
-        blocks = self.table("blocks").set_index("block")["flops"]
-        head = self.table("heads").set_index("method")["head"][method].split(", ")
-        return int(blocks.sum() + (m - 1) * blocks[head].sum())
-
-    @property
-    def papers_scores(self) -> pd.DataFrame:
-        """Empty unless the paper has this data set and this network."""
-        table = paper.classification(self.about["dataset"])
-        return table if paper.NETWORKS.get(self.about["dataset"]) == self.about["network"] else table[:0]
-
-    def papers_error(self, method: str, m: int) -> float:
-        """NaN where the paper has none."""
-        errors = self.papers_scores.set_index(["method", "members"])["error_pct"]
-        return float(errors.get((method, m), math.nan))
-
-    def papers_gain(self, method: str, m: int, against: str) -> float:
-        """The paper's error minus that of a reference of `differences.csv`."""
-        reference = self.papers_error(method, 1) if against == "M = 1" else self.papers_error(against, m)
-        return self.papers_error(method, m) - reference
-
-    @property
-    def profile(self) -> str:
-        return str(self.results.provenance["profile"])
-
-    @property
-    def is_short(self) -> bool:
-        return paper.is_longer_than(self.about)
+    def how_to_add_members(self) -> str:
+        """The message for results that have tables but no members."""
+        provenance = self.results.provenance
+        command = f"subens reproduce params/{provenance['profile']}/{provenance['name']}.yaml"
+        return (
+            f"These results have tables but no members. `study.table(name)` opens any of "
+            f"{', '.join(self.results.table_names)}. To add the members, run `{command}` with the options that you "
+            "used before. It takes them from the store, and trains only those that the store lacks."
+        )
 
     @property
     def brief_caption(self) -> str:
-        return f"{self.about['title']}, profile {self.profile}: {self.about['notes']['test']}."
+        """A sentence that gives the data set, the length of the training and the test set."""
+        return short_caption(self.about)
 
     @property
     def caption(self) -> str:
-        """Where the numbers come from."""
-        about, notes, recipe = self.about, self.about["notes"], self.about["recipe"]
-        ood = f" OOD: {notes['ood']}." if "ood" in notes else ""
-        network = f" Network: {about['network']}." if ":" in about["network"] else ""
-        precision = "" if recipe["precision"] == "float32" else f" in {recipe['precision']}"
-        parameters = self.results.provenance.get("parameters", {})
-        tunes_heads = parameters.get("same_members") and parameters.get("drop_probabilities")
-        heads = " Only the random layers train, on one trunk." if tunes_heads else ""
-        return (
-            f"{about['title']}: {notes['train']}, {notes['test']}.{ood}{network}{heads} "
-            f"Profile {self.profile}: {recipe['name']} recipe{precision}, "
-            f"{_count(recipe['epochs'], 'epoch')}, {_count(about['seeds'], 'seed')}."
-        ) + self._early_stops()
+        """A few sentences that say in full how the results were made."""
+        about, recipe = self.about, self.about["recipe"]
+        sentences = [
+            self.brief_caption,
+            f"The network is {about['network']}, and it trained by the {recipe['name']} recipe in "
+            f"{recipe['precision']}, with {about['seeds']} seed{'s' * (about['seeds'] != 1)}.",
+            f"The profile is {self.results.provenance['profile']}.",
+        ]
+        if "ood" in about["notes"]:
+            sentences.append(f"The OOD set is {about['notes']['ood']}.")
+        if file := about.get("files", {}).get(about["dataset"]):
+            sentences.append(f"The data was read from {file}.")
+        sizes = ", ".join(f"{self.members(method)} for {method}" for method in about["cuts"])
+        return " ".join([*sentences, f"The largest M is {sizes}."])
 
-    def _early_stops(self) -> str:
-        """A sentence for each M at which some methods stop short of the largest."""
-        methods: dict[int, list[str]] = {}
-        for method in self.about["cuts"]:
-            if self.largest(method) < self.about["members"]:
-                methods.setdefault(self.largest(method), []).append(method)
-        return "".join(f" Only up to M = {m}: {', '.join(own)}." for m, own in methods.items())
+    @cached_property
+    def _outputs(self) -> Outputs | None:
+        """The folder's own members. Failing that, the experiment's, if the provenance records those very ones."""
+        if "largest" not in self.about:  # the provenance of a folder that kept no members
+            return None
+        folder = self.results.folder.resolve()
+        own = member_files.in_results(folder, self.name)
+        candidates = [own, folder.parent / self.name / member_files.FOLDER]
+        with suppress(FileNotFoundError):
+            marker = f"{member_files.FOLDER}/{member_files.DESCRIPTION}"
+            experiment = folders.published(self.name, self.results.provenance["profile"], marker)
+            candidates.append(experiment / member_files.FOLDER)
+        for candidate in candidates:
+            if (candidate / member_files.DESCRIPTION).is_file():
+                outputs = Outputs(candidate, self.name).limited_to(self.about["largest"], self.about["seeds"])
+                if candidate == own or self._was_made_from(outputs):
+                    return outputs.with_validation() if "validation" in self.about["sizes"] else outputs
+        return None
+
+    def _was_made_from(self, outputs: Outputs) -> bool:
+        same_data = self.about["fingerprints"].items() <= fingerprints(outputs).items()
+        return same_data and self.about["training"] == training_record(outputs)
+
+
+def fingerprints(outputs: Outputs) -> dict[str, str]:
+    """The hash of each set of examples that the members were trained or run on."""
+    return {"train": outputs.description["train"]["fingerprint"]} | outputs.description["sets"]
+
+
+def training_record(outputs: Outputs) -> dict[str, Any]:
+    """The members' total training time, and the hardware and software that trained them."""
+    records = outputs.records()
+    record: dict[str, Any] = {"seconds": round(sum(member["seconds"] for member in records), 1)}
+    for key in ("hardware", "torch", "commit"):
+        record[key] = sorted({str(member[key]) for member in records})
+    return record
 
 
 def published(name: str, profile: str | None = None) -> Results:
-    """The published results of a notebook: of `profile`, or else the fullest."""
+    """The published results of a notebook, for `profile` or else for the longest published run."""
     return Results(folders.published(name, profile, PROVENANCE))
 
 
-def fullest_views(name: str) -> list[View]:
-    """What a notebook shows by default. An experiment comes from `laptop` until `paper` has every cut that it has."""
-    found = published(name)
-    if found.provenance["profile"] != "paper":
-        return found.views
-    try:
-        short = published(name, "laptop").views
-    except FileNotFoundError:
-        return found.views
-    needed = {view.name: set(view.cuts) for view in short}
-    complete = [view for view in found.views if needed.get(view.name, set()) <= set(view.cuts)]
-    shown = {view.name for view in complete}
-    return complete + [view for view in short if view.name not in shown]
-
-
 def publish(folder: Path, root: Path) -> Path:
-    """Make `root`/figures/PROFILE/NAME a copy of the tables and figures in `folder`: of all of them, or of none."""
+    """Copy the tables and figures in `folder` to `root`/figures/PROFILE/NAME. It copies all of them or none."""
     target = root / "figures" / folder.parent.name / folder.name
     if target.resolve() != folder.resolve():
-        wanted = (path for path in folder.iterdir() if path.suffix in (".csv", ".json", *FIGURES))
-        replace(target, {path.name: path.read_bytes() for path in wanted})
+        paths = [folder / PROVENANCE, *_tables(folder), *_figures(folder)]
+        replace(target, {path.name: path.read_bytes() for path in paths})
     return target
 
 
 def replace(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Figures drawn from earlier tables must not stay beside new ones. The user's own pictures do."""
-    from ..support import files  # which loads torch, and a reader of tables has no need of that
-
+    """Write new results, and remove the figures and tables of the earlier ones. A user's own files stay."""
     folder.mkdir(parents=True, exist_ok=True)
+    outdated = _figures(folder)
+    with suppress(FileNotFoundError, ValueError):  # there are no earlier results, or their provenance is damaged
+        outdated += [folder / f"{name}.csv" for name in Results(folder).provenance.get("tables", [])]
     files.write_together({folder / name: content for name, content in contents.items()})
-    for path in folder.glob("figure-*"):
-        if path.suffix in FIGURES and path.name not in contents:
-            path.unlink()
+    for path in outdated:
+        if path.name not in contents and path.parent == folder:
+            path.unlink(missing_ok=True)
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front, which `Results.table` takes off."""
-    safe = _in_texts(table, rf"^(?={_FORMULA})", "'")
+    safe = _replace_in_text(table, rf"^(?={_START_OF_A_FORMULA})", "'")
     return safe.to_csv(index=False, float_format="%.6g", lineterminator="\n").encode()
 
 
-def _in_texts(table: pd.DataFrame, pattern: str, new: str) -> pd.DataFrame:
-    def changed(cell: Any) -> Any:
-        return re.sub(pattern, new, cell) if isinstance(cell, str) else cell
-
-    texts = (name for name in table if table[name].dtype.kind == "O")
-    changes = {name: {cell: changed(cell) for cell in table[name].dropna().unique()} for name in texts}
-    return table.replace({name: own for name, own in changes.items() if list(own) != list(own.values())})
+def as_json(provenance: Mapping[str, Any]) -> bytes:
+    """The contents of `provenance.json`."""
+    return (json.dumps(provenance, indent=1) + "\n").encode()
 
 
-def _count(n: int, thing: str) -> str:
-    return f"{n:,} {thing}{'' if n == 1 else 's'}"
+def _tables(folder: Path) -> list[Path]:
+    return [folder / f"{name}.csv" for name in Results(folder).table_names]
+
+
+def _figures(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("figure-*") if path.suffix in FIGURE_FORMATS]
+
+
+def _replace_in_text(table: pd.DataFrame, pattern: str, new: str) -> pd.DataFrame:
+    changes: dict[Any, dict[str, str]] = {}
+    for column in (column for column in table if table[column].dtype.kind == "O"):
+        for cell in table[column].dropna().unique():
+            if isinstance(cell, str) and re.search(pattern, cell):
+                changes.setdefault(column, {})[cell] = re.sub(pattern, new, cell)
+    return table.replace(changes)

@@ -2,19 +2,23 @@
 
 import math
 
-import pandas as pd
+from ..study.outputs import Outputs
+from . import paper
 
-HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell at this scale"
+HOLDS = "holds"
+FAILS = "does not hold"
+UNKNOWN = "cannot tell"
 TOO_SHORT = "cannot tell from a short run"
-"""A head trains for all its epochs on a finished trunk, so until learning ends it has had twice DE's training."""
 ROUNDING = 2e-5
-"""Published logits are float16, which moves a score by up to this."""
-MARGINS = {"error_pct": 0.5, "nll": 0.02}
-"""To match DE, a score may be worse by this much."""
+"""Published logits are stored in float16, which moves a score by up to this much."""
 
 
 def verdict(low: float, high: float, least: float = -math.inf, most: float = math.inf) -> str:
-    """Whether a quantity with this interval lies between `least` and `most`. With no interval, nobody can tell."""
+    """Judge the claim that a quantity lies between `least` and `most`, given its interval from `low` to `high`.
+
+    The claim holds if the whole interval lies inside that range, and it does not hold if the whole interval lies
+    outside. Otherwise, or if the interval is NaN, we cannot tell.
+    """
     if least + ROUNDING < low and high < most - ROUNDING:
         return HOLDS
     if high < least - ROUNDING or low > most + ROUNDING:
@@ -23,22 +27,17 @@ def verdict(low: float, high: float, least: float = -math.inf, most: float = mat
 
 
 def side(low: float, high: float, of: float = 0, below: str = "lower", above: str = "higher") -> str:
-    return {HOLDS: below, FAILS: above, UNKNOWN: "cannot tell"}[verdict(low, high, most=of)]
+    """Say on which side of the value `of` an interval lies: `below`, `above` or "cannot tell"."""
+    return {HOLDS: below, FAILS: above, UNKNOWN: UNKNOWN}[verdict(low, high, most=of)]
 
 
-def depends_on_length(score: str, method: str, against: str) -> bool:
-    """Whether this comparison is one of quality between DE and a method with a trunk."""
-    cuts = [name.split()[0] for name in (method, against)]  # a user's method is named like "DE Smooth"
-    with_de = "DE" in cuts and not against.startswith("M = ") and not method.startswith("MC-")
-    return with_de and score not in ("newcomer", "pairwise", "disagreement_pct")
+def too_short_to_judge(outputs: Outputs, method: str, against: str) -> bool:
+    """Whether a run is too short to compare the quality of `method` with that of the reference `against`.
 
-
-def of_targets(targets: pd.DataFrame, short: bool) -> pd.DataFrame:
-    """`targets.csv` with its results. The first release's had no margins, and passed any interval that was wide."""
-    margins = {f"{score} minus DE's": f"below {margin}" for score, margin in MARGINS.items()}
-    goals, results = targets["score"].map(margins).fillna(targets["goal"]), []
-    for row, goal in zip(targets.itertuples(), goals, strict=True):
-        direction, limit = goal.split()
-        words = ("met", "missed") if direction == "below" else ("missed", "met")
-        results.append(TOO_SHORT if short and "DE's" in row.score else side(row.low, row.high, float(limit), *words))
-    return targets.assign(goal=goals, result=results)
+    A head trains for all its epochs on a finished trunk, so it has had twice as much training as a member of DE. That
+    favours it until both have stopped learning. So a run with fewer epochs than the paper's gets no verdict against DE.
+    """
+    if against not in outputs.ensembles or outputs.ensembles[method].is_random:
+        return False
+    involves_de = "DE" in (outputs.ensembles[method].cut, outputs.ensembles[against].cut)
+    return involves_de and paper.is_shorter_run(outputs.description)

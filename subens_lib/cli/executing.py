@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..study import folders, params
 
+SCORECARD = "99_does_it_hold"
 AT_ONCE = 4
 """At most. Each kernel takes up to a gigabyte."""
 
@@ -30,7 +31,13 @@ def _source(run: Run) -> Path:
 
 
 def execute_all(runs: Sequence[Run]) -> Iterator[Run]:
-    """Each run, in order, once its notebook has finished. Those still waiting at a failure are dropped."""
+    """Each run, once its notebook has finished. The scorecard goes last, because it reads the others' tables."""
+    yield from _side_by_side([run for run in runs if run.notebook != SCORECARD])
+    yield from _side_by_side([run for run in runs if run.notebook == SCORECARD])
+
+
+def _side_by_side(runs: Sequence[Run]) -> Iterator[Run]:
+    """Runs that are still waiting at a failure are dropped."""
     # The keys have been checked, so papermill's warnings about those that a notebook does not list are noise.
     logging.getLogger("papermill").setLevel(logging.ERROR)
     # The kernel `python3` starts the first `python` on the path, which must be this one.

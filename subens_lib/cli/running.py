@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..analysis import results
 from ..study import folders, params
 from ..support import checks
 from . import executing
@@ -148,6 +147,8 @@ def _announce(runs: list["Run"]) -> None:
 
 
 def _deliver(request: Request, file: Path, folder: Path, run: "Run | None" = None) -> None:
+    from ..analysis import results
+
     print(f"Wrote {folder}", flush=True)
     if (root := request.publish_in(file)) and (folder / results.PROVENANCE).exists():
         print(f"Published {run.publish(folder) if run else results.publish(folder, root)}", flush=True)

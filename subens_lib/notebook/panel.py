@@ -1,91 +1,93 @@
-"""The slider panel of every notebook."""
+"""Shows a plot in a notebook, with a slider or a menu for each of its controls."""
 
 import base64
 import html
 import os
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import display
 
-from ..plots.scene import Scene
-from ..plots.sliders import Slider
+from ..plots.controls import Control
+from ..plots.plot import Plot
 
-_LABEL = {"description_width": "75px"}
-# JupyterLab saves a widget's output but not its state, and on reopening shows an error in its place. So a hidden copy
-# of the picture follows each panel, and these rules swap the two wherever the widget has not come to life.
-_LIFELESS = ".jp-OutputArea-child:not(:has(img))"
-_SWAP = (
-    f"{_LIFELESS}:has(+ * .subens-still) {{display: none}} {_LIFELESS} + * .subens-still {{display: block !important}}"
+HINT = "Choose Run > Run All Cells to give this picture its sliders."
+_LABEL_STYLE = {"description_width": "110px"}
+_TEXT_STYLE = "max-width: 55em; line-height: 1.45; margin: 0.3em 0"
+# JupyterLab saves a widget's output but not its state, so a reopened notebook would show an error in its place. A
+# second output therefore follows each panel, with the caption and a hidden copy of the picture. These rules hide that
+# output while the widget works, and show it in place of the widget otherwise.
+_DEAD_WIDGET = ".jp-OutputArea-child:not(:has(img))"
+_STYLE_RULES = (
+    f"{_DEAD_WIDGET}:has(+ * .subens-still) {{display: none}} "
+    f"{_DEAD_WIDGET} + * .subens-still {{display: block !important}} "
+    ".jp-OutputArea-child:has(.widget-image) + * .subens-caption {display: none}"
 )
-HINT = "Run > Run All Cells gives this picture its sliders."
+
+
+def explore(draw: Callable[..., str | None], /, **keywords: Any) -> "Panel":
+    """Give sliders and menus to a drawing function that needs none of the study's results. See `Study.explore`."""
+    return Panel({"": lambda: Plot(draw, **keywords)})
 
 
 class Panel:
-    """A plot with its sliders. A menu picks another scene; a slider only redraws the foreground of the present one."""
+    """A plot with its widgets.
 
-    def __init__(self, plot: Callable[..., Scene], choices: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-        self._plot, self._choices = plot, choices or {}
-        self._scenes: dict[tuple[str, ...], Scene] = {}
-        self.menus = {
-            key: widgets.Dropdown(
-                options=list(own), description=key.replace("view", "data").replace("_", " "), style=_LABEL
-            )
-            for key, own in self._choices.items()
-        }
-        self.sliders: dict[str, widgets.SelectionSlider] = {}
+    Args:
+        plots: For each entry of the menu of data sets, a function that makes its plot. It is called on first use.
+
+    Attributes:
+        data_menu: The menu of data sets.
+        controls: The other widgets, by the name of the parameter that each one sets.
+    """
+
+    def __init__(self, plots: Mapping[str, Callable[[], Plot]]) -> None:
+        self._plots = {label: cache(make) for label, make in plots.items()}
+        self.data_menu = widgets.Dropdown(options=list(plots), description="data set", style=_LABEL_STYLE)
+        self.controls: dict[str, widgets.Widget] = {}
         self.image = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
         self.error = widgets.HTML()
-        self._rows = widgets.VBox()
-        shown = [menu for menu in self.menus.values() if len(menu.options) > 1]
-        self.widget = widgets.VBox([widgets.HBox(shown), self._rows, self.error, self.image])
-        self._rebuild()  # unguarded, so that a broken plot fails its cell
-        for menu in self.menus.values():
-            menu.observe(lambda _: self._guarded(self._rebuild), "value")
+        self._caption = widgets.HTML()
+        self._control_area = widgets.VBox()
+        self.widget = widgets.VBox([self._control_area, self.error, self.image, self._caption])
+        self._make_controls()  # errors are not caught here, so that a broken plot fails its cell
+        self.data_menu.observe(lambda _: self._showing_errors(self._make_controls), "value")
 
-    def scene(self, **labels: str) -> Scene:
-        """The scene that the menus name, or would with `labels`."""
-        chosen = {key: menu.value for key, menu in self.menus.items()} | labels
-        key = tuple(chosen.values())
-        if key not in self._scenes:
-            self._scenes[key] = self._plot(**{name: self._choices[name][label] for name, label in chosen.items()})
-        return self._scenes[key]
+    def plot(self, data: str | None = None) -> Plot:
+        """The plot for an entry of the menu of data sets. The default is the entry that is chosen."""
+        return self._plots[self.data_menu.value if data is None else data]()
 
     def save_for_paper(self, path: str | os.PathLike[str]) -> None:
-        """The picture as the menus and sliders now have it: one column wide, without headline or caption."""
-        self.scene().save_for_paper(path, **self._positions())
+        """Save the picture as the controls have it, one column wide and with no headline or caption."""
+        self.plot().save_for_paper(path, **self._positions())
 
     def _positions(self) -> dict[str, Any]:
-        return {name: slider.value for name, slider in self.sliders.items()}
+        return {name: widget.value for name, widget in self.controls.items()}
 
-    def _rebuild(self) -> None:
-        before = self._positions()
-        rows = {name: self._row(own, before.get(name)) for name, own in self.scene().sliders.items()}
-        self.sliders = {name: row.children[0] for name, row in rows.items()}
-        self._rows.children = list(rows.values())
+    def _make_controls(self) -> None:
+        earlier = self._positions()
+        menus = [self.data_menu] if len(self._plots) > 1 else []
+        sliders = []
+        self.controls = {}
+        for name, control in self.plot().controls.items():
+            widget = self.controls[name] = _widget(control, control.nearest(earlier.get(name)))
+            widget.observe(lambda _: self._showing_errors(self._redraw), "value")
+            if len(control.options) > 1 and control.is_slider:
+                sliders.append(_with_readout(widget, control))
+            elif len(control.options) > 1:
+                menus.append(widget)
+        menu_row = [widgets.HBox(menus, layout={"flex_flow": "row wrap"})] if menus else []
+        self._control_area.children = menu_row + sliders
+        self._caption.value = f'<p class="mathjax_ignore" style="{_TEXT_STYLE}">{html.escape(self.plot().caption)}</p>'
         self._redraw()
 
-    def _row(self, own: Slider, value: Any) -> widgets.HBox:
-        slider = widgets.SelectionSlider(
-            options=[(words, option) for option, words in own.options.items()],
-            value=own.nearest(value),
-            description=own.label,
-            disabled=len(own.options) < 2,
-            readout=False,  # the built-in one is too narrow to name a head's layers
-            style=_LABEL,
-            layout={"flex": "0 0 300px"},
-        )
-        words = widgets.HTML()  # which wraps, where a label would be cut off
-        widgets.dlink((slider, "value"), (words, "value"), lambda position: html.escape(own.options[position]))
-        slider.observe(lambda _: self._guarded(self._redraw), "value")
-        return widgets.HBox([slider, words])
-
     def _redraw(self) -> None:
-        self.image.value = self.scene().png(**self._positions())
+        self.image.value = self.plot().png(**self._positions())
 
-    def _guarded(self, action: Callable[[], None]) -> None:
-        # JupyterLab would only log an observer's exception, and leave the old picture as if it were the answer.
+    def _showing_errors(self, action: Callable[[], None]) -> None:
+        # JupyterLab would only log the exception, and leave the old picture as if it were the answer.
         try:
             action()
             self.error.value = ""
@@ -93,14 +95,29 @@ class Panel:
             self.error.value = f"<b>This position could not be drawn: {html.escape(repr(error))}</b>"
         self.image.layout.visibility = "hidden" if self.error.value else "visible"
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """The widget, and its present picture for viewers that have no kernel."""
-        picture = {"image/png": base64.b64encode(self.image.value).decode(), "text/plain": "<sliders>"}
-        return {**self.widget._repr_mimebundle_(**options), **picture}
-
     def _ipython_display_(self) -> None:
-        bundle = self._repr_mimebundle_()
-        still = f'<p>{HINT}</p><img src="data:image/png;base64,{bundle["image/png"]}">'
-        display(bundle, raw=True)
-        hidden = f'<style>{_SWAP}</style><div class="subens-still" style="display: none">{still}</div>'
-        display({"text/html": hidden}, raw=True)
+        png = base64.b64encode(self.image.value).decode()
+        picture = {"image/png": png, "text/plain": "<figure>"}
+        if self._control_area.children:
+            display(self.widget._repr_mimebundle_() | picture, raw=True)
+            still = f'<p>{html.escape(HINT)}</p><img src="data:image/png;base64,{png}">'
+            hidden = f'<style>{_STYLE_RULES}</style><div class="subens-still" style="display: none">{still}</div>'
+        else:
+            display(picture, raw=True)
+            hidden = ""
+        display({"text/html": f'{hidden}<div class="subens-caption">{self._caption.value}</div>'}, raw=True)
+
+
+def _widget(control: Control, value: Any) -> widgets.Widget:
+    options = [(words, option) for option, words in control.options.items()]
+    common = {"options": options, "value": value, "description": control.label, "style": _LABEL_STYLE}
+    if control.is_slider:
+        return widgets.SelectionSlider(**common, readout=False, layout={"flex": "0 0 340px"})
+    return widgets.Dropdown(**common, layout={"width": "max-content", "min_width": "300px"})
+
+
+def _with_readout(slider: widgets.Widget, control: Control) -> widgets.HBox:
+    """A slider's own readout is too narrow to describe a cut, so the words stand beside it."""
+    words = widgets.HTML()
+    widgets.dlink((slider, "value"), (words, "value"), lambda value: html.escape(control.options[value]))
+    return widgets.HBox([slider, words])

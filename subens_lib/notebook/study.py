@@ -1,183 +1,206 @@
-"""From a notebook's parameters to its results: the published ones, or those of a run of its own."""
+"""Connects a notebook to its results, and saves the figures and tables that its cells make."""
 
+import inspect
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
+from IPython.display import Markdown
 
 from ..analysis import results
 from ..analysis.results import Results, View
 from ..plots import style
-from ..plots.scene import Scene
-from ..plots.sketch import Sketch
-from ..plots.sliders import Slider, start_cut, with_members
+from ..plots.plot import Plot
 from ..study import folders, params
 from ..study.config import Settings
-from . import parameters
+from ..study.outputs import Outputs, load_outputs
+from . import parameters, training
 from .panel import Panel
+from .parameters import without_traceback
 from .table import Table
-
-if TYPE_CHECKING:
-    from ..study.outputs import Outputs
 
 
 class Study:
-    """With no parameter set, the published results. With any, it trains what the store lacks."""
+    """The results that a notebook shows.
+
+    With no parameter set, these are the published results. With `results` set, they are those of that folder or
+    published profile. With any other parameter set, the members that the store lacks are trained first.
+
+    Named figures and tables are written to the folder of the results if they were trained here, or if papermill passed
+    that folder as `results`. Merely opening results never changes them.
+
+    Args:
+        name: The name of the notebook, such as "05_ood".
+        namespace: The notebook's `globals()`, or a dictionary of parameters.
+
+    Attributes:
+        views: A `View` for each experiment, which usually means for each data set.
+        results: The folder of results.
+        saved_tables: What `save_table` has been given, by name.
+    """
 
     def __init__(self, name: str, namespace: Mapping[str, Any]) -> None:
         settings = parameters.read_parameters(namespace)
-        with parameters.in_one_line():
-            if not settings:
-                self.views = results.fullest_views(name)
-            elif "results" in settings:
-                self.views = _existing(name, settings).views
+        from_papermill = parameters.set_by_papermill(namespace)
+        self._is_published = False
+        with without_traceback():
+            if settings and "results" not in settings:
+                is_whole_file = bool({"dataset", "experiments"} & from_papermill)
+                self.results = Results(training.train(name, settings, is_whole_file))
+                self._writes = True
             else:
-                whole_file = bool({"dataset", "experiments"} & parameters.injected(namespace))
-                self.views = _run(name, settings, whole_file).views
-        self.results = self.views[0].results
-        for method in (method for view in self.views for method in view.cuts):
-            style.colour(method)  # in this order, so that each has the same one in every notebook
-        self._shows_default = not settings
-        self._published = self.results.folder.resolve().parents[1].name == "figures"
+                self.results = self._open(name, settings)
+                self._writes = "results" in from_papermill and not self._is_published
+        self.views = self.results.views
+        self.saved_tables: dict[str, pd.DataFrame] = {}
+        for view in self.views:
+            for method in view.cuts:
+                style.colour(method)  # asking in this order gives a user's method the same colour in every notebook
 
     def __repr__(self) -> str:
-        lines = ["Published results." if self._published else "Your results.", *(view.caption for view in self.views)]
-        if self._published:
-            lines.append("Run > Run All Cells gives the pictures their sliders.")
-        elif self.views[0].profile == "quick":
-            lines.append("The text describes the published runs. One this small tries out the code, and may not agree.")
-        return "\n".join(textwrap.fill(line, 105, subsequent_indent="  ") for line in lines)
+        titles = ", ".join(dict.fromkeys(view.title for view in self.views))
+        if self._is_published:
+            return f"These are the published results. The data: {titles}."
+        sentences = [f"These are your own results. The data: {titles}."]
+        sentences.append("The text describes the published results, so it may not agree with your figures.")
+        sentences += [view.how_to_add_members for view in self.views if not view.has_members][:1]
+        return textwrap.fill(" ".join(sentences), 100)
+
+    def how_it_was_made(self) -> Markdown:
+        """A note for the end of a notebook, with the data, the recipe and the members of each experiment."""
+        return Markdown("\n".join(f"- {view.caption}".replace("_", r"\_") for view in self.views))
+
+    def outputs(self, name: str | None = None) -> Outputs:
+        """The members of the experiment `name`. The default is the first experiment of these results."""
+        with without_traceback():
+            for view in self.views:
+                if name in (None, view.name):
+                    return view.outputs
+            return load_outputs(str(name), self.results.provenance["profile"])
 
     def table(self, name: str) -> pd.DataFrame:
-        """One of the CSV files."""
+        """Read the table `name`.csv of these results."""
         return self.results.table(name)
 
     def benchmark(self, name: str) -> pd.DataFrame:
-        """A published table of `subens bench`."""
+        """Read a published table of the benchmarks (docs/benchmarks.md)."""
         own, installed = (root / "figures" / "bench" / f"{name}.csv" for root in (folders.study(), folders.installed()))
         return pd.read_csv(own if own.exists() else installed)
 
-    def summary(self, summarise: Callable[..., pd.DataFrame], **options: Any) -> pd.DataFrame:
-        """One of `summaries`, or a function like them, for each experiment."""
-        tables = {label: summarise(view, **options) for label, view in self._labelled().items()}
-        captioned = [table for table in tables.values() if isinstance(table, Table)]
-        sentences = [sentence for table in captioned for sentence in table.caption]
-        sentences += [view.brief_caption for view in self.views]
-        digits = captioned[0].digits if captioned else 3
-        return Table(pd.concat(tables, names=["data"]), *dict.fromkeys(sentences), digits=digits)
-
     def sibling(self, name: str) -> list[View]:
-        """Another notebook's results of the same profile: from beside these, or else the published ones, if any.
-
-        With no parameter set, they are what that notebook shows by default.
-        """
-        if not self._shows_default:
-            with suppress(FileNotFoundError):
-                return Results(self.results.folder.parent / name).views
+        """The views of another notebook's results, from beside these or else as published for the same profile."""
         with suppress(FileNotFoundError):
-            if self._shows_default:
-                return results.fullest_views(name)
-            return results.published(name, self.views[0].profile).views
+            return Results(self.results.folder.resolve().parent / name).views
+        with suppress(FileNotFoundError):
+            return results.published(name, self.results.provenance["profile"]).views
         return []
 
-    def outputs(self, name: str | None = None) -> "Outputs":
-        """The members of an experiment: those behind these results, or else the published ones of their profile.
+    def summary(self, function: Callable[..., pd.DataFrame], *caption: str, **options: Any) -> Table:
+        """Show one table for all the experiments.
 
-        With no name, those of the first experiment that has any. If none has, published ones stand in, and it says so.
+        Args:
+            function: Makes the rows of one experiment. Its one parameter is named `outputs` or `view`, and gets that.
+            caption: Sentences to show with the table. A sentence about each data set is added.
+            options: Those of `Table`, such as `digits`.
         """
-        from ..study.outputs import load_outputs
+        tables = {label: function(data) for label, data in self._data_for(function).items()}
+        joined = pd.concat(tables, names=["data"]) if len(tables) > 1 else next(iter(tables.values()))
+        return Table(joined, *caption, *dict.fromkeys(view.brief_caption for view in self.views), **options)
 
-        if name is None:
-            return self._first_outputs
-        with suppress(FileNotFoundError):
-            return load_outputs(name, self.results.folder)
-        return load_outputs(name, None if self._shows_default else self.views[0].profile)
+    def save_table(self, name: str, table: Callable[..., pd.DataFrame] | pd.DataFrame) -> None:
+        """Compute a table and, in a papermill run, write it to `name`.csv. The index is not written.
 
-    @cached_property
-    def _first_outputs(self) -> "Outputs":
-        from ..study.outputs import load_outputs
-
-        for view in self.views:
-            with suppress(FileNotFoundError):
-                return self.outputs(view.name)
-        for name in [*(view.name for view in self.views), "03_svhn"]:
-            with suppress(FileNotFoundError):
-                outputs = load_outputs(name)
-                print(f"These results kept no members, so the cells that need some use the published ones of {name}.")
-                return outputs
-        raise FileNotFoundError(f"neither {self.results.folder} nor the published results have any members")
-
-    def explore(self, draw: Callable[[Axes, str, int], str | None], outputs: "Outputs | None" = None) -> Panel:
-        """Sliders for your own `draw(ax, cut, m)`. If it returns a text, that is the headline.
-
-        They run over the cuts and members of `outputs`, by default `self.outputs()`.
+        Args:
+            name: The name of the file, without its ending.
+            table: A DataFrame, or a function as for `summary`. The function's rows get the columns `experiment` and
+                `test_set`. Decorate a slow function with `functools.cache`, so that the sliders reuse its result.
         """
-        outputs = outputs or self.outputs()
-        sizes = {e.method: range(1, most + 1) for e, most in outputs.largest.items() if e.is_cut}
-        cuts = Slider("cut", {cut: cut for cut in sizes}, start_cut(list(sizes)))
-        return Panel(lambda: Sketch(outputs.caption, draw, with_members(cuts, sizes)))
+        if callable(table):
+            parts = []
+            for view, data in zip(self.views, self._data_for(table).values(), strict=True):
+                rows = pd.DataFrame(table(data)).assign(test_set=view.about["notes"]["test"])
+                rows.insert(0, "experiment", view.name)
+                parts.append(rows)
+            # An empty part has columns of objects, which would keep the other parts' numbers from being rounded.
+            table = pd.concat(parts, ignore_index=True).infer_objects()
+        self.saved_tables[name] = table
+        if self._writes:
+            self.results.add_table(name, table)
 
-    def panel(self, plot: Callable[..., Scene], **choices: Sequence[str]) -> Panel:
-        """One of `plots` with its sliders, and a menu for the data set and for each of `choices`."""
-        panel = Panel(plot, {"view": self._labelled()} | {key: {c: c for c in own} for key, own in choices.items()})
-        if not self._published:
-            for label, view in self._labelled().items():
-                panel.scene(view=label).save(self.results.folder, f"{plot.__name__}-{view.name}")
+    def explore(
+        self,
+        draw: Callable[..., str | None],
+        outputs: Outputs | Sequence[Outputs] | None = None,
+        *,
+        name: str | None = None,
+        **keywords: Any,
+    ) -> Panel:
+        """Show a figure, with a slider or a menu for each parameter of the function that draws it.
+
+        Args:
+            draw: A function such as `draw(ax, outputs, cut, m, score)`. It gets new axes at each step, and may return
+                a headline. Draw on `ax` and not through pyplot, and set the limits so that the axes stay still.
+                A parameter named `outputs` or `view` gets the menu of data sets. `cut` and `m` get their sliders.
+            outputs: The members to show, if they are not those of these results.
+            name: In a papermill run, the figure is saved under this name for each data set.
+            keywords: A list gives the options of that parameter: a slider for numbers, and a menu for anything else. A
+                dictionary maps the words to show to the values. A function of the data set may return either. A single
+                value says where `cut` or `m` starts, and a default in `draw` does that for any parameter. The keywords
+                `caption`, `panels` and `height` are those of `Plot`.
+
+        Example:
+            >>> study.explore(roc_curves, name="roc", score=["entropy", "energy"], m=5)
+        """
+        wanted = inspect.signature(draw).parameters
+        data: dict[str, Any] = {"": None}
+        if outputs is not None:
+            data = _labelled([outputs] if isinstance(outputs, Outputs) else outputs)
+        elif "outputs" in wanted or "view" in wanted:
+            data = self._data_for(draw)
+        elif "cut" in wanted or "m" in wanted:
+            data = {"": self.outputs()}
+        return self._show({label: partial(Plot, draw, own, **keywords) for label, own in data.items()}, name)
+
+    def panel(self, plot: Callable[..., Plot], *, name: str | None = None, **controls: Any) -> Panel:
+        """Show `plots.quality` or `plots.gains` with its sliders. `name` and the controls are as for `explore`."""
+        plots = {label: partial(plot, view, **controls) for label, view in _labelled(self.views).items()}
+        with without_traceback():
+            return self._show(plots, name)
+
+    def _show(self, plots: Mapping[str, Callable[[], Plot]], name: str | None) -> Panel:
+        panel = Panel(plots)
+        if name and self._writes:
+            for plot in map(panel.plot, plots):
+                plot.save(self.results.folder, name if plot.data is None else f"{name}-{plot.data.name}")
         return panel
 
-    def _labelled(self) -> dict[str, View]:
-        titles = [view.about["title"] for view in self.views]
-        labelled = {}
-        for title, view in zip(titles, self.views, strict=True):
-            if len(set(titles)) < len(titles):
-                title += f" ({view.name})"
-            if view.results is not self.results:
-                title += f" ({view.profile})"
-            labelled[title] = view
-        return labelled
+    def _data_for(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """The members of each experiment if `function` has a parameter named `outputs`, and else its view."""
+        if "outputs" in inspect.signature(function).parameters:
+            return _labelled([self.outputs(view.name) for view in self.views])
+        return _labelled(self.views)
+
+    def _open(self, name: str, settings: Settings) -> Results:
+        where = settings.get("results")
+        if where is None or (folders.is_profile_name(where) and not Path(where, results.PROVENANCE).exists()):
+            self._is_published = True
+            found = results.published(name, where)
+        else:
+            found = Results(Path(where).expanduser())
+        if name not in (found.provenance["name"], found.provenance.get("notebook")):
+            raise ValueError(f"results holds the tables of {found.provenance['name']}, not of {name}")
+        made_with = found.provenance["parameters"]
+        if changed := [key for key, value in params.shareable(settings).items() if made_with.get(key) != value]:
+            raise ValueError(f"results were made with another {', '.join(changed)}: set results to None to train anew")
+        return found
 
 
-def _existing(name: str, settings: Settings) -> Results:
-    where = Path(settings["results"]).expanduser()
-    found = Results(where) if len(where.parts) > 1 else results.published(name, str(where))
-    if name not in (found.provenance["name"], found.provenance.get("notebook")):
-        raise ValueError(f"results holds the tables of {found.provenance['name']}, not of {name}")
-    made_with = found.provenance["parameters"]
-    if changed := [key for key, value in params.shareable(settings).items() if made_with.get(key) != value]:
-        raise ValueError(f"results were made with another {', '.join(changed)}: set results to None to train anew")
-    return found
-
-
-def _profile_to_change(name: str) -> str:
-    """The published one, unless that is `paper`: nobody should start days of training without asking for them."""
-    profile = str(results.published(name).provenance["profile"])
-    return "laptop" if profile == "paper" else profile
-
-
-def _run(name: str, settings: Settings, whole_file: bool) -> Results:
-    """A parameter file stands alone. Single values change the file of their profile."""
-    from ..pipeline import experiment
-    from ..pipeline.running import Run
-    from ..study.estimate import Estimator, before_downloads
-    from ..study.store import Store
-
-    if not whole_file:
-        settings = {"profile": settings.get("profile") or _profile_to_change(name)} | settings
-    folder = folders.study() / "params" / settings.get("profile", "custom")
-    if whole_file:
-        wanted = experiment.from_settings(name, settings, folder, parameters.SOURCE)
-    elif file := next((path for path in params.files_in(folder) if path.stem == name), None):
-        wanted = experiment.from_file(file, settings)
-    else:
-        profiles = ", ".join(sorted(path.parent.name for path in folder.parent.glob(f"*/{name}.y*ml")))
-        raise ValueError(f"{parameters.SOURCE}: profile must be one of {profiles}, not {settings['profile']!r}")
-    for line in before_downloads(wanted.configs, wanted.notebook.needs_ood):
-        print(line, flush=True)
-    run = Run(wanted, Store(folders.store()))
-    print(Estimator().add(run.stocks()), flush=True)
-    return Results(run.finish(Path(wanted.settings.get("out") or folders.runs())))
+def _labelled(experiments: Sequence[Any]) -> dict[str, Any]:
+    """Views or outputs by the name of their data set. The experiment's name is added if two share a data set."""
+    if len({experiment.title for experiment in experiments}) == len(experiments):
+        return {experiment.title: experiment for experiment in experiments}
+    return {f"{experiment.title} ({experiment.name})": experiment for experiment in experiments}

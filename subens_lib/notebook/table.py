@@ -1,6 +1,7 @@
-"""A table for people: with a caption, headings in words, and as many digits as mean something."""
+"""A table for reading: it has a caption, headings in words, and only the digits that mean something."""
 
 import html
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -8,61 +9,73 @@ import pandas as pd
 from ..analysis.words import WORDS
 
 MISSING = "\N{EN DASH}"
-_FORMATS = {
-    **dict.fromkeys(("error_pct", "disagreement_pct", "speedup", "paper_error_pct", "cost"), ".2f"),
-    **dict.fromkeys(("accuracy", "coverage_95"), ".1%"),
-    "gain_kept": ".0%",
-    "mflops": ",.1f",
-}
+_USUAL_FORMATS = {"error_pct": ".2f", "speedup": ".2f", "mflops": ",.1f"}
 
 
 class Table(pd.DataFrame):
-    """`frame` under the sentences of `caption`. Only the display differs: computing with it gives a plain DataFrame.
+    """A DataFrame that shows with a caption. Only its display differs, and computing with it gives a plain DataFrame.
 
-    The columns `low` and `high` show as one interval. `verbatim` leaves the headings and cells as they are.
+    Columns such as `error_pct` get headings in words, and the columns `low` and `high` show as one interval.
+
+    Args:
+        frame: The contents.
+        caption: Any number of sentences.
+        digits: How many decimals a number shows.
+        formats: A format for any column that needs its own, such as `{"accuracy": ".1%"}`.
+        verbatim: Show the headings and the cells as they are. Use it for a user's own data.
     """
 
-    _metadata: ClassVar[list[str]] = ["caption", "digits", "verbatim"]
+    _metadata: ClassVar[list[str]] = ["caption", "digits", "formats", "verbatim"]
 
-    def __init__(self, frame: pd.DataFrame, *caption: str, digits: int = 3, verbatim: bool = False) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        *caption: str,
+        digits: int = 3,
+        formats: Mapping[str, str] | None = None,
+        verbatim: bool = False,
+    ) -> None:
         super().__init__(frame)
-        self.caption, self.digits, self.verbatim = caption, digits, verbatim
+        self.caption = caption
+        self.digits = digits
+        self.formats = _USUAL_FORMATS | dict(formats or {})
+        self.verbatim = verbatim
 
     def __repr__(self) -> str:
-        return "\n".join([*self.caption, "" if self.empty else self._in_words().to_string()])
+        return "\n".join(["" if self.empty else self._in_words().to_string(), *self.caption])
 
     def _repr_html_(self) -> str:
-        caption = html.escape(" ".join(self.caption))
         rows = "" if self.empty else self._in_words().to_html(border=0, max_rows=200)
-        return f'<p class="mathjax_ignore" style="max-width: 65em; text-align: left"><i>{caption}</i></p>{rows}'
+        caption = html.escape(" ".join(self.caption))
+        return f'{rows}<p class="mathjax_ignore" style="max-width: 55em; text-align: left">{caption}</p>'
 
     def _in_words(self) -> pd.DataFrame:
         frame = pd.DataFrame(self)
         if self.verbatim:
             return frame.astype(object).where(frame.notna(), MISSING)
-        cells = pd.DataFrame({name: self._cells(name, column) for name, column in frame.items()}, frame.index)
+        cells = frame.astype(object)
+        for name, column in frame.items():
+            # A heading with several levels takes the format of the first level that has one.
+            levels = name if isinstance(name, tuple) else (name,)
+            style = next((self.formats[level] for level in levels if level in self.formats), f",.{self.digits}f")
+            cells[name] = [_as_text(value, style) for value in column]
         if "low" in cells and "high" in cells:
-            spans = cells["low"] + "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}" + cells["high"]
-            if "value" in frame:
-                spans = spans.where(frame["low"] != frame["high"], "exact")
-            cells["low"] = cells["low"].where(frame["low"].isna(), spans)
+            intervals = cells["low"] + "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}" + cells["high"]
+            cells["low"] = intervals.where(frame["low"].notna(), MISSING)
             cells = cells.drop(columns="high").rename(columns={"low": "95% interval"})
         if "score" in cells.index.names:
-            cells = cells.rename(index=lambda score: " ".join(WORDS.get(w, w) for w in score.split()), level="score")
-        if cells.index.nlevels > 1 and cells.index.names[0] == "data" and len(cells.index.unique("data")) == 1:
-            cells = cells.droplevel("data")  # the caption names it
+            cells = cells.rename(index=WORDS, level="score")
         return cells.rename(columns=WORDS).rename_axis(index=lambda name: WORDS.get(name, name))
 
-    def _cells(self, name: Any, column: pd.Series) -> list[str]:
-        style = _FORMATS.get(name, f",.{self.digits}f")
-        return [_written(value, style) for value in column]
 
-
-def _written(value: Any, style: str) -> str:
+def _as_text(value: Any, style: str) -> str:
     if pd.isna(value):
         return MISSING
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
-    return format(value, f"z{style}") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        sign = "+" if style.startswith("+") else ""
+        return format(value, f"{sign}z{style.removeprefix('+')}")  # "z" shows -0.0 as 0.0
+    return str(value)

@@ -10,8 +10,6 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from ..analysis import pools
-from ..analysis.better import ONWARD
 from ..ensemble import SubEnsemble, for_timing
 from ..study import data, provenance
 from ..study.catalogue import KNOWN
@@ -23,6 +21,8 @@ from ..support import timing
 from ..support.devices import device_for, pick_device
 
 BATCHES = (1, 128)
+ONWARD = (0.05, 0.1, 0.2, 0.3, 0.5, 1.0)
+"""The shares of the inputs that go on to the other heads, for which early exit is timed."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,10 @@ class Timed:
             x = torch.randn(BATCHES[-1], *shape[1:], generator=torch.Generator().manual_seed(0))
         else:
             x = data.prepare(config, False).train.x
-        network, ensembles = Network(config, x, outputs.description["classes"] or 2), pools.cuts(outputs)
+        network = Network(config, x, outputs.description["classes"] or 2)
         device = device_for(network.net, network.example, pick_device(config.device))
-        cuts = {method: ensemble.cut for method, ensemble in ensembles.items()}
-        scored = min(outputs.largest[ensemble] for ensemble in ensembles.values())
-        return cls(network, x[: BATCHES[-1]], device, cuts, config.members, scored)
+        cuts = {method: outputs.ensembles[method].cut for method in outputs.cuts}
+        return cls(network, x[: BATCHES[-1]], device, cuts, config.members, outputs.shared_members)
 
     def untrained(self, cut: str, members: int) -> SubEnsemble:
         return for_timing(SubEnsemble(self.network.net, cut, members, self.network.example).to(self.device))
@@ -64,7 +63,8 @@ class Timed:
 
 def by_members(timed: Timed) -> pd.DataFrame:
     cuts, rows = timed.cuts, []
-    deepest, own_sizes = list(cuts.values())[-1], pools.sizes(min(15, timed.members))
+    deepest = list(cuts.values())[-1]
+    own_sizes = sorted({min(m, timed.members) for m in (1, 2, 3, 4, 5, 10, 15)})
     ensembles = {(cut, m): timed.untrained(cut, m) for cut in dict.fromkeys(cuts.values()) for m in own_sizes}
     for batch in BATCHES:
         x = timed.x[:batch].to(timed.device)

@@ -5,10 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from ..analysis import confidence, correlation, ood, quality, targets, trust, tuning
-from ..analysis.pools import Tables
 from ..study.config import Config
-from ..study.outputs import Outputs
 from . import latency
 
 YOUR_EXPERIMENT, TOY = "13_your_experiment", "01_toy_regression"
@@ -17,8 +14,6 @@ YOUR_EXPERIMENT, TOY = "13_your_experiment", "01_toy_regression"
 
 @dataclass(frozen=True)
 class Notebook:
-    tables: Callable[[Outputs], Tables] = quality.details
-    """Beside the scores and the network's blocks, which every notebook gets."""
     timings: tuple[str, Callable[[latency.Timed], pd.DataFrame]] | None = None
     """The name of a table that is measured on the machine, and how."""
     keys: tuple[str, ...] = ()
@@ -32,23 +27,21 @@ class Notebook:
     """Whether it fits or picks anything, for which it needs rows other than those that it scores."""
 
 
-def _with_validation(config: Config) -> list[Config]:
-    return [config if config.same_members else replace(config, hold_out=True)]
-
-
 def _each_drop_probability(config: Config) -> list[Config]:
     if not config.drop_probabilities:
         raise ValueError("drop_probabilities must list the values of p to try")
-    return _with_validation(replace(config, cuts=[]))
+    return [replace(config, cuts=[])]
 
 
 def _under_shift(config: Config) -> list[Config]:
-    if config.same_members:
+    if not config.shifted_images:
         return [config]
-    return _with_validation(replace(config, shifted=True, dropout_p=None, dropconnect_p=None))
+    return [replace(config, shifted=True, dropout_p=None, dropconnect_p=None)]
 
 
 def _each_recipe(config: Config) -> list[Config]:
+    if not config.compare_recipes:
+        return [config]
     plain = replace(config, dropout_p=None, dropconnect_p=None)
     configs = {name: replace(plain, recipe=name, lr=None, weight_decay=None) for name in ("modern", "paper")}
     configs[config.recipe] = plain
@@ -56,32 +49,30 @@ def _each_recipe(config: Config) -> list[Config]:
 
 
 NOTEBOOKS: dict[str, Notebook | None] = {
-    "00_start_here": Notebook(lambda outputs: {}),
+    "00_start_here": Notebook(),
     TOY: Notebook(),
     "02_mnist": Notebook(),
     "03_svhn": Notebook(),
     "04_cifar10": Notebook(),
-    "05_ood": Notebook(ood.tables, needs_ood=True),
-    "06_confidence": Notebook(confidence.tables, needs_ood=True),
-    "07_correlation": Notebook(correlation.tables, compares_members=True),
+    "05_ood": Notebook(needs_ood=True),
+    "06_confidence": Notebook(needs_ood=True),
+    "07_correlation": Notebook(compares_members=True),
     "08_dropout_tuning": Notebook(
-        tuning.tables, keys=("same_members", "drop_probabilities"), trains=_each_drop_probability, chooses=True
+        keys=("reuse_trunk", "drop_probabilities"), trains=_each_drop_probability, chooses=True
     ),
-    "09_cost": Notebook(lambda outputs: {}, ("latency", latency.by_members), ("published_scores",), chooses=True),
+    "09_cost": Notebook(("latency", latency.by_members), ("published_scores",), chooses=True),
     "10_your_own": None,
     "11_better": Notebook(
-        targets.tables,
         ("exit_latency", latency.with_early_exit),
-        ("same_members", "joint_cuts", "repel_cuts", "width"),
-        _with_validation,
+        ("joint_cuts", "repel_cuts", "width"),
         needs_ood=True,
         compares_members=True,
         chooses=True,
     ),
     "12_trust": Notebook(
-        trust.tables, keys=("same_members",), trains=_under_shift, needs_de=True, compares_members=True, chooses=True
+        keys=("shifted_images",), trains=_under_shift, needs_de=True, compares_members=True, chooses=True
     ),
     YOUR_EXPERIMENT: Notebook(),
-    "99_does_it_hold": Notebook(trains=_each_recipe),
+    "99_does_it_hold": Notebook(keys=("compare_recipes",), trains=_each_recipe),
 }
 """None stands for a notebook that works on the reader's data by itself, without the store."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from ..analysis import pools, results
+from ..analysis import results
 from ..study import params
 from ..study.config import OF_MEMBERS, Config
 from ..study.member_files import DESCRIPTION, FOLDER
@@ -64,18 +64,18 @@ def _members(experiment: Experiment, folder: Path) -> Outputs:
     notebook, name = experiment.notebook, folder.parent.name
     if not (folder / DESCRIPTION).exists():
         raise NotRebuildableError(f"{name} has no published members")
-    outputs = Outputs(folder)
+    outputs = Outputs(folder, name)
     lacks = {
         "outputs on an OOD set": notebook.needs_ood and "ood" not in outputs.splits,
-        "DE": notebook.needs_de and "DE" not in pools.cuts(outputs),
-        "second member": notebook.compares_members and max(outputs.largest.values()) < 2,
+        "DE": notebook.needs_de and "DE" not in outputs.cuts,
+        "second member": notebook.compares_members and max(map(outputs.members, outputs.methods)) < 2,
     }
     for what in (what for what, is_lacking in lacks.items() if is_lacking):
         raise NotRebuildableError(f"{name} has no published {what}")
     return outputs
 
 
-def _timings(experiment: Experiment, config: Config, outputs: Outputs, folder: Path | None) -> pools.Tables:
+def _timings(experiment: Experiment, config: Config, outputs: Outputs, folder: Path | None) -> tables.Tables:
     """Times belong to the machine that measured them, so those published in `folder` are kept, if one is given."""
     if not experiment.notebook.timings:
         return {}
@@ -84,7 +84,7 @@ def _timings(experiment: Experiment, config: Config, outputs: Outputs, folder: P
         return {name: measure(Timed.published(config, outputs))}
     for view in results.Results(folder).views if (folder / results.PROVENANCE).exists() else []:
         if view.name == config.name:
-            if untimed := [cut for cut in pools.cuts(outputs) if cut not in set(view.table(name)["method"])]:
+            if untimed := [cut for cut in outputs.cuts if cut not in set(view.table(name)["method"])]:
                 log.warning("%s has no timings of %s: add --time.", experiment.name, " or ".join(untimed))
             return tables.from_published(view, [name]).tables
     raise NotRebuildableError(f"{config.name} has no published timings, which --time measures")

@@ -104,7 +104,7 @@ class Run:
         else:
             members = member_files.in_results(folder, plan.config.name)
             self._train_and_gather(plan, members, work)
-            part = tables.from_members(notebook, Outputs(members))
+            part = tables.from_members(notebook, Outputs(members, plan.config.name))
         if notebook.timings:
             name, measure = notebook.timings
             part.tables[name] = measure(Timed.planned(plan))
@@ -162,4 +162,4 @@ def _published_scores(plan: Plan) -> tables.Part:
     for key, value in own.items():
         if view.about[key] != value:
             raise ValueError(f"{config.source}: published_scores needs {key} as published: {view.about[key]}")
-    return tables.from_published(view, ["blocks", "heads", "metrics"])
+    return tables.from_published(view, ["metrics"])

@@ -1,6 +1,5 @@
 """An experiment's folder of tables, with their provenance. Each part comes from members, or from published tables."""
 
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,15 +8,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 
-from ..analysis import blocks, pools, quality, results
-from ..analysis.pools import Tables
+from ..analysis import results, scores
 from ..study import params, provenance, references
 from ..study.outputs import Outputs
 from ..support import files
 from .experiment import Experiment
 from .notebooks import Notebook
 
-_NAME_THEIR_TEST_SET = ("metrics", "differences", "detection", "correlation", "ablation", "targets", "closeness")
+Tables = dict[str, pd.DataFrame]
 
 
 class Part(NamedTuple):
@@ -30,10 +28,7 @@ class Part(NamedTuple):
 def from_members(notebook: Notebook, outputs: Outputs) -> Part:
     if notebook.chooses and outputs.description["classes"]:
         outputs = outputs.with_validation()
-    own = blocks.tables(outputs) | notebook.tables(outputs)
-    if "metrics" not in own:
-        own["metrics"] = quality.scores(outputs)
-    return Part(own, _describe(outputs, notebook.needs_ood))
+    return Part({"metrics": scores.score_table(outputs)}, _describe(outputs, notebook.needs_ood))
 
 
 def from_published(view: results.View, names: list[str] | None = None) -> Part:
@@ -62,7 +57,7 @@ def write(
     for part, (tables, about) in parts.items():
         for name, table in tables.items():
             table.insert(0, "experiment", part)
-            if name in _NAME_THEIR_TEST_SET:
+            if name == "metrics":
                 table["test_set"] = about["notes"]["test"]
             if has_own_network:
                 table["network"] = about["network"]
@@ -74,6 +69,7 @@ def write(
         "profile": experiment.profile,
         "parameters": params.shareable(experiment.settings),
         "experiments": {name: part.about for name, part in parts.items()},
+        "tables": sorted(joined),
         "versions": provenance.versions(),
         "hardware": provenance.hardware(device),
         "commit": provenance.commit(),
@@ -82,7 +78,7 @@ def write(
     }
     # An empty part has columns of objects, which would keep the other parts' numbers from being rounded.
     contents = {f"{name}.csv": results.as_csv(pd.concat(frames).infer_objects()) for name, frames in joined.items()}
-    results.replace(folder, contents | {results.PROVENANCE: (json.dumps(record, indent=1) + "\n").encode()})
+    results.replace(folder, contents | {results.PROVENANCE: results.as_json(record)})
 
 
 def _describe(outputs: Outputs, uses_ood: bool) -> dict[str, Any]:
@@ -92,23 +88,21 @@ def _describe(outputs: Outputs, uses_ood: bool) -> dict[str, Any]:
     def used(by_split: Mapping[str, Any]) -> dict[str, Any]:
         return {split: value for split, value in by_split.items() if split not in unused}
 
-    cuts = pools.cuts(outputs)
-    methods = cuts | {ensemble.method: ensemble for ensemble in outputs.largest if ensemble.is_random}
+    cuts = {cut: outputs.ensembles[cut] for cut in outputs.cuts}
+    methods = cuts | {ensemble.method: ensemble for ensemble in outputs.ensembles.values() if ensemble.is_random}
+    largest = {ensemble: outputs.members(name) for name, ensemble in outputs.ensembles.items()}
     sizes = {split: len(outputs.rows(split)) for split in outputs.splits}
     precision = " and ".join(sorted({record["precision"] for record in records}))
     return {
         **{key: description[key] for key in ("dataset", "title", "files", "held_out_classes", "network")},
         "notes": used(description["notes"]),
         "sizes": used({"train": description["train"]["size"]} | sizes),
-        "fingerprints": used({"train": description["train"]["fingerprint"]} | description["sets"]),
+        "fingerprints": used(results.fingerprints(outputs)),
         "cuts": {method: ensemble.cut for method, ensemble in methods.items()},
         "own_methods": [method for method, ensemble in cuts.items() if ensemble.own],
-        "members": max(outputs.largest.values()),
-        "largest": {method: outputs.largest[ensemble] for method, ensemble in methods.items()},
+        "members": max(largest.values()),
+        "largest": {method: largest[ensemble] for method, ensemble in methods.items()},
         "seeds": outputs.seeds,
         "recipe": description["recipe"] | {"precision": precision},
-        "training": {
-            "seconds": round(sum(record["seconds"] for record in records), 1),
-            **{key: sorted({str(record[key]) for record in records}) for key in ("hardware", "torch", "commit")},
-        },
+        "training": results.training_record(outputs),
     }

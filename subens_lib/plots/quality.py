@@ -1,97 +1,105 @@
-"""Error, likelihood and calibration against M."""
+"""Two figures that every classification experiment has: a score against M, and the gains with their intervals."""
 
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
+from ..analysis import comparison, paper
 from ..analysis.results import View
-from . import style
-from .scene import Scene
-from .sliders import cut_and_members
+from ..analysis.words import WORDS
+from .plot import Plot
+from .style import colour, legend_beside, log_axis
+
+differences = lru_cache(maxsize=8)(comparison.compare)
+"""`compare`, with its result kept, so that a notebook's table and its figure of the gains are the same numbers."""
 
 
-def paper_marks(view: View) -> pd.DataFrame:
-    """The paper's results for DE and the cuts that were run: the legend names no other colour."""
-    theirs = view.papers_scores
-    return theirs[theirs["method"].isin([*view.cuts, "DE"])]
+def quality(view: View, **controls: Any) -> Plot:
+    """A test score against M, with a line for each cut, and with the paper's results for the chosen cut.
+
+    Args:
+        view: The experiment, such as `study.views[0]`.
+        controls: Options or starting values for `cut`, `m` and `score`, as in `Study.explore`.
+    """
+    ours = view.scores().query("method in @view.cuts")
+    theirs = paper.classification(view.about)
+
+    def draw(ax: Axes, cut: str, m: int, score: str) -> str:
+        for method, rows in ours.groupby("method", sort=False):
+            width = 3 if method == cut else 1.2
+            ax.plot(rows["members"], rows[score], color=colour(str(method)), linewidth=width, label=method)
+        value = ours.set_index(["method", "members"]).loc[(cut, m), score]
+        ax.plot(m, value, "o", color=colour(cut), markersize=10, markeredgecolor="white")
+        words, unit = ("error", "%") if score == "error_pct" else (WORDS[score], "")
+        headline = f"The {words} of {cut} with M = {m} is {value:.{2 if unit else 3}f}{unit}."
+        largest = ours["members"].max()
+        if score in theirs and len(theirs):
+            largest = max(largest, theirs["members"].max())
+            ax.update_datalim(theirs[["members", score]].to_numpy())  # so that the axis is the same for every cut
+            marks = theirs[theirs["method"] == cut].set_index("members")[score]
+            ax.plot(marks, "D", color=colour(cut), markerfacecolor="none", label="the paper")
+            if m in marks:
+                headline += f" The paper has {marks[m]:.2f}{unit}."
+        log_axis(ax, "x", [size for size in (1, 2, 3, 5, 10, 15, 50, 100, 1000) if size <= largest])
+        ax.set(xlabel="Number of members, M", ylabel=f"Test {WORDS[score]}")
+        legend_beside(ax)
+        return headline
+
+    scores = ["error_pct", "nll", "nll_one_vs_rest", "ece", "brier"]
+    defaults: dict[str, Any] = {"score": scores, "caption": "Lower is better. The thick line is the chosen cut."}
+    return Plot(draw, view, **defaults | controls)
 
 
-def quality(view: View) -> Scene:
-    table, theirs = view.scores(), paper_marks(view)
-    names = ("error_pct", "nll_one_vs_rest", "nll", "ece")
-    note = (
-        "Lower is better. For the Monte Carlo methods, M counts samples."
-        if set(table["method"]) - set(view.cuts)
-        else "Lower is better."
-    )
-    scene = Scene(view.caption, 2, 2, height=5.2, note=note)
-    for axes, name in zip(scene.axes, names, strict=True):
-        style.against_members(axes, table, name, theirs)
+def gains(view: View, **controls: Any) -> Plot:
+    """Each method's score minus that of a reference, with its 95% interval, at one value of M.
 
-    def draw(cut: str, m: int) -> str:
-        for axes, name in zip(scene.axes, names, strict=True):
-            style.highlight(axes, table, "members", name, cut, m)
-        row = style.at(table, cut, m).iloc[0]
-        error = f"error {row.error_pct:.2f}%{style.beside(view.papers_error(cut, m), '.2f', '%')}"
-        scores = f"{error}, NLL {row.nll:.3f}, ECE {row.ece:.3f}"
-        return f"{cut}, M = {m}: {scores}, for {style.flops(row.flops)}."
+    Args:
+        view: The experiment, such as `study.views[0]`. It must have its members.
+        controls: Options or starting values for `cut`, `m`, `score` and `against`, as in `Study.explore`. The reference
+            `against` is a cut with as many members, or "M = 1" for one network.
+    """
+    outputs = view.outputs
+    table = differences(outputs)
 
-    return scene.follow(draw, cut_and_members(view, table), style.keys(table["method"], paper=len(theirs) > 0))
+    def draw(ax: Axes, cut: str, m: int, score: str, against: str) -> str:
+        rows = table[(table["score"] == score) & (table["against"] == against)]
+        reference = "one network" if against == "M = 1" else f"{against} with as many members"
+        headline = f"{cut} with M = {m} cannot be compared with {reference}."
+        at_this_size = rows[rows["members"] == m].set_index("method")
+        for y, method in enumerate(outputs.methods):
+            if method not in at_this_size.index:
+                if m > outputs.members(method):
+                    ax.text(0, y, f" only {outputs.members(method)} members ", color="0.4", ha="right", va="center")
+                continue
+            low, value, high = at_this_size.loc[method, ["low", "difference", "high"]]
+            width = 4 if method == cut else 1.5
+            look: dict[str, Any] = {"color": colour(method), "linewidth": width, "markersize": 5 + 1.5 * width}
+            ax.plot([low, value, high], [y] * 3, marker="o", markevery=[1], **look)
+            if method == cut:
+                words, digits, unit = ("error", "+.2f", " points") if score == "error_pct" else ("NLL", "+.3f", "")
+                interval = f"{value:{digits}}{unit} ({low:{digits}} to {high:{digits}})"
+                headline = f"The {words} of {cut} with M = {m}, minus that of {reference}, is {interval}."
+        ax.axvline(0, color="0.3", linewidth=1)
+        ax.set_yticks(range(len(outputs.methods)), outputs.methods)
+        ax.set(xlabel=f"Test {WORDS[score]}, minus that of {reference}")
+        ax.set(xlim=_limits(rows), ylim=(len(outputs.methods) - 0.4, -0.6))
+        return headline
 
-
-def gains(view: View, against: str = "M = 1") -> Scene:
-    table = view.with_intervals("differences").query("against == @against")
-    methods, names = list(dict.fromkeys([*view.cuts, *table["method"]])), ("error_pct", "nll")
-    reference = "one network" if against == "M = 1" else "DE of the same M"
-    kind = f"Bars: {table['interval'].iloc[0]}. " if len(table) else ""
-    scene = Scene(view.caption, 2, height=2.8, note=f"{kind}Left of the line is better.", sharey=True)
-    for axes, name in zip(scene.axes, names, strict=True):
-        rows = table[table["score"] == name]
-        # Two members give so wide an interval that it would squeeze all the others. It may run off the axis.
-        framed = rows[rows["members"] >= min(3, rows["members"].max())]
-        span = [0, *rows["difference"], *framed["low"], *framed["high"]]
-        axes.plot(span, [0] * len(span), linestyle="none")
-        axes.axvline(0, color="0.3", linewidth=1)
-        axes.set(xlabel=f"{style.label(name)}, minus that of {reference}", ylim=(len(methods) - 0.4, -0.6))
-        axes.locator_params("x", nbins=6)
-        axes.set_yticks(range(len(methods)), methods)
-
-    def draw(cut: str, m: int) -> str:
-        for row in style.each_up_to(table, m).itertuples():
-            axes, y = scene.axes[names.index(row.score)], methods.index(row.method)
-            width = 4 if row.method == cut else 1.2
-            look: dict[str, Any] = {"color": style.colour(row.method), "lw": width, "markersize": 4 + 1.5 * width}
-            axes.plot([row.low, row.difference, row.high], [y] * 3, marker="o", markevery=[1], **look)
-            if row.members < m:
-                axes.text(row.difference, y - 0.12, f"M = {row.members}", ha="center", size=8)
-        own = style.up_to(table, cut, m).query("score == 'error_pct'")
-        if own.empty:
-            return f"{cut}, M = {m} has nothing to be compared with here: move a slider."
-        row = own.iloc[0]
-        change = f"{row.difference:+.2f} points of error [{style.interval(row, '+.2f')}]"
-        theirs = style.beside(view.papers_gain(cut, row.members, against), "+.2f")
-        return f"{cut}, M = {row.members} against {reference}: {change}{theirs}."
-
-    scores = view.scores()
-    return scene.follow(draw, cut_and_members(view, scores[scores["members"] <= max(table["members"], default=1)]))
+    defaults: dict[str, Any] = {
+        "m": sorted({1, *table["members"]}) if table["members"].max() > 15 else None,
+        "score": ["error_pct", "nll"],
+        "against": ["M = 1", *outputs.cuts[::-1]],
+        "caption": "Each bar is a 95% interval. A bar that lies to the left of the line beats the reference.",
+        "height": 1.2 + 0.33 * len(outputs.methods),
+    }
+    return Plot(draw, view, **defaults | controls)
 
 
-def reliability(view: View) -> Scene:
-    table, scores = view.table("reliability").query("method in @view.cuts"), view.scores()
-    scene = Scene(view.caption, 2, note="15 equal bins. A bin with few examples is mostly noise.")
-    curve, counts = scene.axes
-    curve.plot([0, 1], [0, 1], ":", color="0.5")
-    curve.set(xlim=(0, 1.02), ylim=(-0.03, 1.03), xlabel="confidence", ylabel="accuracy")
-    counts.set(xlim=(0, 1.02), yscale="log", ylim=(0.7, 1.5 * table["count"].max()))
-    counts.set(xlabel="confidence", ylabel="test examples in the bin")
-
-    def draw(cut: str, m: int) -> str:
-        rows = style.each_up_to(table, m)
-        style.each_method(curve, rows, "confidence", "accuracy", cut, marker="o", markersize=4)
-        style.each_method(counts, rows, "confidence", "count", cut, marker="o", markersize=4)
-        own, *others = (style.up_to(scores, method, m).iloc[0] for method in view.with_rival(cut))
-        beside = "".join(f" ({other.method}, M = {other.members}: {other.ece:.3f})" for other in others)
-        return f"{cut}, M = {m}: ECE {own.ece:.3f}{beside}. Below the diagonal is overconfident."
-
-    legend = [*style.keys(view.cuts), style.key("calibrated", color="0.5", linestyle=":")]
-    return scene.follow(draw, cut_and_members(view, scores), legend)
+def _limits(rows: pd.DataFrame) -> tuple[float, float]:
+    """Limits that hold at every M. The interval of two members would squeeze all the others, so it may run off."""
+    framed = rows[rows["members"] >= min(3, rows["members"].max())]
+    values = pd.Series([0, *rows["difference"], *framed["low"], *framed["high"]])
+    margin = 0.05 * (values.max() - values.min()) or 1
+    return values.min() - margin, values.max() + margin

@@ -132,12 +132,14 @@ class Config:
         "Those of `experiments` whose rows are copied from the analysis's published tables. They need no members or "
         "data, and no other key affects them. Not for notebook 09",
     )
-    same_members: bool = _key(
-        ANALYSES,
-        FLAG,
-        False,
-        "Notebooks 08, 11 and 12 build on the experiments' own members, and do not train them again beside a "
-        "validation set. 08 then trains only the random layers, on the base network's trunk, and 12 shifts no images",
+    reuse_trunk: bool = _key(
+        ANALYSES, FLAG, False, "Notebook 08 trains only the random layers, on the frozen trunk of the base network"
+    )
+    shifted_images: bool = _key(
+        ANALYSES, FLAG, True, "Notebook 12 also scores its members on noisy, blurred and rotated test images"
+    )
+    compare_recipes: bool = _key(
+        ANALYSES, FLAG, True, "Notebook 99 trains its experiments with each of the two recipes"
     )
     drop_probabilities: Sequence[float] = _key(
         ANALYSES, list_of(PROBABILITY), (), "The values of p that notebook 08 tries"

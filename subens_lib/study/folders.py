@@ -41,6 +41,11 @@ def published(name: str, profile: str | None, marker: str) -> Path:
     )
 
 
+def is_profile_name(results: str | os.PathLike[str]) -> bool:
+    """Whether a value of the parameter `results` could name a profile. A path, or a text with a slash, is a folder."""
+    return isinstance(results, str) and "/" not in results
+
+
 def is_packaged(root: Path) -> bool:
     return root == _PACKAGE / "bundled"
 

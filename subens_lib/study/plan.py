@@ -82,7 +82,7 @@ class Plan:
         shallow_first = sorted(dict.fromkeys(map(cut, config.cuts)), key=lambda parts: parts.costs[1])
         own = [_own_method(reference, config) for reference in config.methods]
         wanted = [(parts, method) for parts in shallow_first for method in (PLAIN, *own)]
-        random = methods.MonteCarloHead if config.same_members and config.drop_probabilities else methods.MonteCarlo
+        random = methods.MonteCarloHead if config.reuse_trunk else methods.MonteCarlo
         wanted += [(cut(start), random(kind, p, config.members)) for kind, start, p in config.baselines]
         shared = [parts for parts in shallow_first if parts.name != "DE"]
         for key, method in (("joint_cuts", methods.Joint(config.members)), ("repel_cuts", methods.Repel())):
