@@ -9,7 +9,7 @@ study: $(VENV)/.installed  ## Run the quick profile: every notebook, with real t
 	$(BIN)/subens reproduce
 
 lab: $(VENV)/.installed
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/00_start_here.ipynb
 
 test: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -98,23 +98,6 @@ def store(
     storing.prune(params or [folders.study() / "params"], overrides or [], yes) if prune else storing.show()
 
 
-@app.command("bench")  # a function of that name would hide the package
-def benchmark(
-    parts: Annotated[
-        list[str] | None,
-        Argument(
-            help="Such as predict, train or tables. A wrong name lists them all.",
-            show_default="predict train",
-        ),
-    ] = None,
-    out: Out = None,
-) -> None:
-    """Time the fast paths against the plain ways (docs/benchmarks.md)."""
-    from . import bench
-
-    bench.run(parts or ["predict", "train"], (out or folders.runs()) / "bench")
-
-
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("subens").setLevel(logging.INFO)

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ...data.images import read_images
-from ...data.tables import read_csv
-from ...support import timing
-from ...support.devices import CPU
+from subens_lib.data.images import read_images
+from subens_lib.data.tables import read_csv
+from subens_lib.support import timing
+from subens_lib.support.devices import CPU
 
 PASSES = 57
 """How often `fit` reads a data set, with five members and ten epochs."""

@@ -5,21 +5,22 @@ import sys
 
 import pandas as pd
 import pytest
-from conftest import real_file, subens
+from conftest import ROOT, real_file
 
+from benchmarks import prediction, readers, scaling, tables, training
+from benchmarks.__main__ import PARTS, main
 from subens_lib import models
-from subens_lib.cli.bench import PARTS, prediction, readers, scaling, tables, training
 
 
 def test_the_command_names_the_parts_in_a_new_process():
-    done = subprocess.run([sys.executable, "-m", "subens_lib", "bench", "slider"], capture_output=True, text=True)
-    assert done.stderr.startswith("error: a part of the benchmark") and "sliders" in done.stderr
+    done = subprocess.run([sys.executable, "-m", "benchmarks", "slider"], capture_output=True, text=True, cwd=ROOT)
+    assert "invalid choice: 'slider'" in done.stderr and "sliders" in done.stderr
 
 
 def test_the_command_writes_each_table_with_its_hardware(monkeypatch):
     monkeypatch.setitem(PARTS, "predict", lambda: prediction.measure(members=2, batches=(1,), seconds=0, rounds=1))
     monkeypatch.setattr(prediction, "NETWORKS", {"svhn": (models.svhn_vgg, 1)})
-    subens("bench", "predict", "--out", "out")
+    main(["predict", "--out", "out"])
     table = pd.read_csv("out/bench/predict.csv")
     assert len(table) == 1 and {"vs_plain_de", "hardware", "torch", "commit"} <= set(table)
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ... import models
-from ...ensemble import SubEnsemble, for_timing
-from ...pipeline import experiment
-from ...pipeline.running import Run
-from ...study.store import Store
+from subens_lib import models
+from subens_lib.ensemble import SubEnsemble, for_timing
+from subens_lib.pipeline import experiment
+from subens_lib.pipeline.running import Run
+from subens_lib.study.store import Store
 
 
 def measure(members: int = 15, examples: int = 2000) -> pd.DataFrame:

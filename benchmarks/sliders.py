@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from ...study import folders
+from subens_lib.study import folders
+
 from . import browser
 
 

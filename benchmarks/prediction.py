@@ -10,10 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ... import models
-from ...ensemble import SubEnsemble, for_timing
-from ...support import timing
-from ...support.devices import CPU
+from subens_lib import models
+from subens_lib.ensemble import SubEnsemble, for_timing
+from subens_lib.support import timing
+from subens_lib.support.devices import CPU
 
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "svhn": (models.svhn_vgg, 4),

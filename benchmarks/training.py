@@ -9,18 +9,18 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ... import metrics, models
-from ...cutting import cuts, heads
-from ...study import data
-from ...study.config import Config
-from ...support import timing
-from ...support.devices import CPU, pick_device
-from ...support.runtime import Frozen, seeded
-from ...training import graphs
-from ...training.batches import TensorBatches
-from ...training.loop import cross_entropy, train
-from ...training.recipe import Recipe
-from ...training.trainer import Trainee, Trainer
+from subens_lib import metrics, models
+from subens_lib.cutting import cuts, heads
+from subens_lib.study import data
+from subens_lib.study.config import Config
+from subens_lib.support import timing
+from subens_lib.support.devices import CPU, pick_device
+from subens_lib.support.runtime import Frozen, seeded
+from subens_lib.training import graphs
+from subens_lib.training.batches import TensorBatches
+from subens_lib.training.loop import cross_entropy, train
+from subens_lib.training.recipe import Recipe
+from subens_lib.training.trainer import Trainee, Trainer
 
 HEADS, EPOCHS = 14, 30
 

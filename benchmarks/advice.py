@@ -5,24 +5,26 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ... import models
-from ...advice import advise
-from ...analysis import results
-from ...study import data, datasets
-from ...support.runtime import seeded
+from subens_lib import models
+from subens_lib.advice import advise
+from subens_lib.analysis import results
+from subens_lib.study import datasets
+from subens_lib.support.runtime import seeded
+
+MEMBERS = 5
 
 
 def measure(budgets: Sequence[float] = (1.5, 2.1, 5.1)) -> pd.DataFrame:
-    """`budgets` are multiples of one network's FLOPs. Both NLLs are those of the full runs, on their validation set."""
-    view = results.published("02_mnist", "laptop").views[0]
-    full = view.scores("validation").set_index(["method", "members"])
-    x, y = (tensor[: -data.VALIDATION] for tensor in datasets.load("mnist")[:2])
+    """`budgets` are multiples of one network's FLOPs. The NLLs are those of the published runs, on the test set."""
+    view = results.published("02_mnist").views[0]
+    full = view.scores().query("members <= @MEMBERS").set_index(["method", "members"])
+    x, y = datasets.load("mnist")[:2]
     with seeded(0):
         net = models.mnist_cnn()
     rows = []
     for budget in budgets:
         flops, began = budget * full["flops"].min(), time.perf_counter()
-        table = advise(net, x, y, flops=flops, max_members=view.about["members"], device="cpu").table
+        table = advise(net, x, y, flops=flops, max_members=MEMBERS, device="cpu").table
         advised = tuple(table.loc[table["recommended"], ["method", "members"]].iloc[0])
         within = full.loc[full["flops"] <= flops, "nll"]
         rows.append(

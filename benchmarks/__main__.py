@@ -1,13 +1,14 @@
-"""`subens bench`: the measurements of docs/benchmarks.md. Each part gives one table."""
+"""Run parts of the benchmark. Each part prints one table, and writes it as a CSV file."""
 
+import argparse
 from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
 import torch
 
-from ...study import provenance
-from ...support import checks
+from subens_lib.study import folders, provenance
+
 from . import advice, prediction, readers, scaling, sliders, tables, training
 
 PARTS: dict[str, Callable[[], pd.DataFrame]] = {
@@ -26,14 +27,21 @@ PARTS: dict[str, Callable[[], pd.DataFrame]] = {
 }
 
 
-def run(parts: list[str], folder: Path) -> None:
-    for part in parts:
-        checks.one_of("a part of the benchmark", part, PARTS)
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=list(PARTS), metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--out", type=Path, default=folders.runs(), help="the tables go to OUT/bench/")
+    options = parser.parse_args(arguments)
+    folder = options.out / "bench"
     folder.mkdir(parents=True, exist_ok=True)
-    for part in parts:
+    for part in options.parts:
         table = PARTS[part]()
         hardware = provenance.hardware(torch.device("cuda" if part == "cuda" else "cpu"))
         print(f"\n{part}, on {hardware}, torch {torch.__version__}")
         print(table.to_string(index=False, float_format="{:.4g}".format), flush=True)
         made = {"hardware": hardware, "torch": torch.__version__, "commit": provenance.commit()}
         table.assign(**made).to_csv(folder / f"{part}.csv", index=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -8,13 +8,13 @@ import torch
 from sklearn.datasets import load_digits
 from sklearn.model_selection import ShuffleSplit
 
-from ... import metrics, models
-from ...data.tables import Table, read_csv
-from ...ensemble import SubEnsemble
-from ...estimators import SubEnsembleRegressor
-from ...study import folders
-from ...support.runtime import seeded
-from ...training.recipe import Recipe
+from subens_lib import metrics, models
+from subens_lib.data.tables import Table, read_csv
+from subens_lib.ensemble import SubEnsemble
+from subens_lib.estimators import SubEnsembleRegressor
+from subens_lib.study import folders
+from subens_lib.support.runtime import seeded
+from subens_lib.training.recipe import Recipe
 
 TABLES = ("concrete", "power-plant")
 
