@@ -8,8 +8,8 @@ export PATH := $(abspath $(BIN)):$(PATH)
 study: $(VENV)/.installed  ## Run the quick profile: every notebook, with real training
 	$(BIN)/subens reproduce
 
-lab: $(VENV)/.installed
-	$(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/00_start_here.ipynb
+lab: $(VENV)/.installed  ## Open notebook 00, with the whole project in the file browser
+	$(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/00_start_here.ipynb
 
 test: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -143,6 +143,8 @@ class View:
             return None
         folder = self.results.folder.resolve()
         own = member_files.in_results(folder, self.name)
+        if self.results.provenance["name"] == self.name:  # this holds even if the folder has been renamed
+            own = folder / member_files.FOLDER
         candidates = [own, folder.parent / self.name / member_files.FOLDER]
         with suppress(FileNotFoundError):
             marker = f"{member_files.FOLDER}/{member_files.DESCRIPTION}"
@@ -156,8 +158,14 @@ class View:
         return None
 
     def _was_made_from(self, outputs: Outputs) -> bool:
-        same_data = self.about["fingerprints"].items() <= fingerprints(outputs).items()
-        return same_data and self.about["training"] == training_record(outputs)
+        ours, theirs = self.about, outputs.description
+        any_precision = {"precision": None}  # members of two precisions can be pooled
+        return (
+            ours["fingerprints"].items() <= fingerprints(outputs).items()
+            and ours["network"] == theirs["network"]
+            and ours["recipe"] | any_precision == theirs["recipe"] | any_precision
+            and ours["training"] == training_record(outputs)
+        )
 
 
 def fingerprints(outputs: Outputs) -> dict[str, str]:

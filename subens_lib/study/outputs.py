@@ -166,13 +166,13 @@ class Outputs:
             seed: Which repeat of the experiment to read. The default is the first.
         """
         each = self._cached_probs(method, split, self._seed(seed))
-        if not isinstance(m, Sequence):
-            size = len(each) if m is None else m
-            if not 1 <= size <= len(each):
-                raise ValueError(f"M must be between 1 and {len(each)} for {method} on {self.title}, not {size}")
-            m = range(size)
-        times_chosen = torch.tensor(m).bincount().double()
-        return torch.tensordot(times_chosen, each[: len(times_chosen)], dims=1) / len(m)
+        chosen = torch.as_tensor(len(each) if m is None else m)
+        if chosen.ndim == 0:
+            chosen = torch.arange(chosen.clamp(0, len(each) + 1).item())
+        if len(chosen) == 0 or chosen.min() < 0 or chosen.max() >= len(each):
+            raise ValueError(f"on {self.title}, {method} has {len(each)} members, so m cannot be {m}")
+        times_chosen = chosen.bincount().double()
+        return torch.tensordot(times_chosen, each[: len(times_chosen)], dims=1) / len(chosen)
 
     def labels(self, split: str = "test") -> Tensor:
         """The true class or target of each example, as (N,). An OOD set has the labels of its own data set."""

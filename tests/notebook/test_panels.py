@@ -1,159 +1,122 @@
+"""Drawing functions with their sliders and menus."""
+
 import html
-import re
-import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import ROOT, cells, execute, subens, sweep, write_params
 
-from subens_lib import load_outputs, metrics, plots
-from subens_lib.cli.bench import browser
-from subens_lib.notebook import Panel, Study
+from benchmarks import browser
+from subens_lib import plots
+from subens_lib.notebook import Study, explore
 from subens_lib.notebook.panel import HINT
-from subens_lib.pipeline import experiment
-from subens_lib.pipeline.rebuilding import rebuild
-from subens_lib.plots.scene import Scene
-
-UNEVEN = [path.stem for path in sorted(ROOT.glob("notebooks/*.ipynb")) if path.name[:2] in "05 06 07 09 11 12 13"]
+from subens_lib.plots.style import colour, lines_for_papers_sizes
 
 
 @pytest.fixture(scope="module")
-def uneven(tmp_path_factory):
-    """Members like the paper profile's, with no validation set and a DE that stops early, and a researcher's too."""
-    root = tmp_path_factory.mktemp("uneven")
-    (root / "notebooks").mkdir()
-    settings = {"held_out_classes": [9], "hold_out": False, "cuts": "[SE-2, DE]", "methods": "[ideas:Smooth]"}
-    file = write_params(root / "params/t/mine.yaml", **settings, dropout_p=0.2)
-    shutil.copy(ROOT / "params/quick/ideas.py", file.parent)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SUBENS_STORE", str(root / "store"))
-        for name in UNEVEN:
-            (file.parent / f"{name}.yaml").write_text("experiments: [mine]\nsame_members: true\n")
-        subens("train", file, "--publish", "--set=members=2")
-        subens("train", file, "--publish", "--set=cuts=SE-2", "--set=dropout_p=")
-        subens("train", file.parent / "09_cost.yaml", file.parent / "11_better.yaml", "--publish")
-    return root
+def study():
+    return Study("05_ood", {})
 
 
-@pytest.mark.parametrize("name", UNEVEN)
-def test_cuts_that_stop_early_and_a_researchers_method_draw_everywhere(uneven, name, monkeypatch):
-    monkeypatch.chdir(uneven)
-    monkeypatch.setattr(Scene, "save", lambda *_: None)
-    folder = rebuild(experiment.from_file(uneven / f"params/t/{name}.yaml", {}), uneven, uneven / "out")
-    shown = execute(cells(ROOT / f"notebooks/{name}.ipynb"), results=str(folder))
-    view = Study(name, {"results": str(folder)}).views[0]
-    assert view.cuts == ["SE-2", "SE-2 Smooth", "DE", "DE Smooth"]
-    assert view.caption.endswith("1 seed. Only up to M = 2: DE, DE Smooth, MC-Dropout.")
-    scenes = [one.scene() for one in shown if isinstance(one, Panel)]
-    own = [scene for scene in scenes if list(scene.sliders["cut"].options)[:2] == view.cuts[:2]]
-    assert len(own) >= max(1, len(scenes) - 2)  # 11 and 12 take what these members lack from the laptop profile
-    for scene in own:
-        sweep(scene)
+def test_the_names_of_the_parameters_choose_the_controls(study):
+    calls = []
+
+    def draw(ax, outputs, cut, m, score, threshold=0.52, unlisted="kept"):
+        calls.append((outputs.title, cut, m, score, threshold, unlisted))
+
+    panel = study.explore(draw, score=["error_pct", "nll"], threshold=np.linspace(0, 1, 5), m=3)
+    assert calls == [("SVHN", "SE-2", 3, "error_pct", 0.5, "kept")]
+    kinds = {name: type(widget).__name__ for name, widget in panel.controls.items()}
+    assert kinds == {"score": "Dropdown"} | dict.fromkeys(["cut", "m", "threshold"], "SelectionSlider")
+    assert panel.controls["score"].label == "error (%)"
+
+    panel.controls["cut"].value, panel.controls["score"].value, panel.controls["threshold"].value = "DE", "nll", 1
+    panel.data_menu.value = "CIFAR-10"
+    assert calls[-1] == ("CIFAR-10", "DE", 3, "nll", 1, "kept") and panel.plot().caption.startswith("CIFAR-10: 100")
 
 
-def test_a_slider_past_a_cuts_last_member_says_so(uneven):
-    scene = plots.quality(Study("mine", {"results": str(uneven / "figures/t/mine")}).views[0])
-    assert scene.move(cut="DE", m=3) == "No M = 3 for this cut. " + scene.move(cut="DE", m=2)
+def test_options_may_depend_on_the_data_and_keep_their_place(study):
+    def draw(ax, outputs, budget):
+        return f"{budget}"
+
+    panel = study.explore(draw, budget=lambda outputs: [1, 50, outputs.flops("DE", 1) // 10**6])
+    panel.controls["budget"].value = 91
+    panel.data_menu.value = "CIFAR-10"
+    assert panel.controls["budget"].value == 81
 
 
 @pytest.mark.parametrize(
-    ("name", "plot"),
-    [("00_start_here", plots.network), ("06_confidence", plots.threshold), ("07_correlation", plots.pairs)],
+    ("keywords", "cause"),
+    [({"scor": [1]}, "no parameter named 'scor'"), ({}, "'score' needs options"), ({"score": []}, "no options")],
 )
-def test_a_figure_for_a_paper(name, plot):
-    study = Study(name, {})
-    panel = study.panel(plot)
-    before, headline = panel.scene().png(), panel.scene().move()
+def test_a_keyword_that_does_not_fit_is_named(keywords, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        explore(lambda ax, score: None, **keywords)
+
+
+def test_a_readers_function_gets_new_axes_each_time(study):
+    calls = []
+
+    def draw(ax, cut, m):
+        calls.append((cut, m, len(ax.images)))
+        ax.figure.colorbar(ax.imshow([[0, m]]))
+        return "Five." if m == 5 else None
+
+    panel = study.explore(draw)
+    assert list(panel.plot().controls["cut"].options) == study.outputs().cuts
+    panel.controls["cut"].value, panel.controls["m"].value = "SE-1", 3
+    assert calls[-1] == ("SE-1", 3, 0) and len(panel.plot().figure.axes) == 2
+    assert [panel.plot().move(cut="SE-1", m=m) for m in (4, 5)] == ["SVHN. SE-1, M = 4", "SVHN. Five."]
+    panel.save_for_paper("mine.pdf")
+    assert Path("mine.pdf").read_bytes().startswith(b"%PDF") and panel.plot().png(cut="SE-1", m=3) == panel.image.value
+
+
+def test_a_slider_past_a_cuts_last_member_says_so(study):
+    uneven = study.outputs().limited_to({"SE-1": 4, "DE": 2}, seeds=1)
+    plot = study.explore(lambda ax, cut, m: f"Drawn at {m}.", uneven).plot()
+    assert plot.controls["m"].start == 2
+    assert plot.move(cut="DE", m=3) == "SVHN. DE has only 2 members. Drawn at 2."
+
+
+def test_an_error_behind_a_slider_shows_in_the_panel():
+    panel = explore(lambda ax, divisor=2: str(1 / divisor), divisor=range(3))
+    panel.controls["divisor"].value = 0
+    assert "ZeroDivisionError" in panel.error.value and panel.image.layout.visibility == "hidden"
+    panel.controls["divisor"].value = 1
+    assert not panel.error.value and panel.image.layout.visibility == "visible"
+
+
+def test_a_headline_with_dollars_is_not_read_as_a_formula():
+    assert explore(lambda ax: r"From $5 \frac to $10").image.value
+
+
+@pytest.mark.parametrize("plot", [plots.quality, plots.gains])
+def test_a_figure_for_a_paper(plot):
+    panel = Study("03_svhn", {}).panel(plot)
+    before, headline = panel.plot().png(), panel.plot().move()
     panel.save_for_paper("figure.pdf")
     pdf = Path("figure.pdf").read_bytes()
     assert b"/MediaBox [ 0 0 237.6 " in pdf and b"/FontFile2" in pdf and b"/Type3" not in pdf
     panel.save_for_paper("figure.svg")
     svg = Path("figure.svg").read_text()
-    assert "<!-- " in svg and html.escape(headline[:25]) not in svg and study.views[0].caption[:25] not in svg
-    assert panel.scene().png() == before
+    assert "<!-- " in svg and html.escape(headline[:25]) not in svg and panel.plot().caption[:25] not in svg
+    assert panel.plot().png() == before
 
 
-def test_an_error_behind_a_slider_shows_in_the_panel():
-    scene = plots.quality(Study("02_mnist", {}).views[0])
-    panel = Panel(lambda: scene)
-    scene._draw = lambda cut, m: str(1 / (m - 1))
-    panel.sliders["m"].value = 1
-    assert "ZeroDivisionError" in panel.error.value and panel.image.layout.visibility == "hidden"
-    panel.sliders["m"].value = 2
-    assert not panel.error.value
+def test_the_papers_number_stands_in_the_headline():
+    plot = plots.quality(Study("03_svhn", {}).views[0])
+    assert "The paper has 5.21%" in plot.move(cut="SE-1", m=5) and "paper" not in plot.move(cut="SE-1", m=4)
 
 
-def test_a_readers_function_gets_the_members_sliders_and_new_axes_each_time():
-    study, calls = Study("03_svhn", {}), []
-
-    def draw(ax, cut, m):
-        calls.append((cut, m, len(ax.images)))
-        ax.figure.colorbar(ax.imshow([[0, m]]))
-        return "five" if m == 5 else None
-
-    panel, svhn = study.explore(draw), study.outputs()
-    assert list(panel.scene().sliders["cut"].options) == svhn.cuts
-    panel.sliders["cut"].value, panel.sliders["m"].value = "SE-1", 3
-    assert calls[-1] == ("SE-1", 3, 0) and len(panel.scene().figure.axes) == 2
-    assert [panel.scene().move(cut="SE-1", m=m) for m in (4, 5)] == ["SE-1, M = 4", "five"]
-    panel.save_for_paper("mine.pdf")
-    assert Path("mine.pdf").read_bytes().startswith(b"%PDF") and panel.scene().png(cut="SE-1", m=3) == panel.image.value
+def test_no_two_methods_share_a_colour():
+    methods = ["SE-1", "DE", "One network", *(f"SE-2 Mine{number}" for number in range(12))]
+    colours = [colour(method) for method in methods]
+    assert len(set(colours)) == len(methods) and [colour(method) for method in methods] == colours
 
 
-def test_a_slider_at_its_first_position_keeps_its_words_when_a_menu_changes():
-    panel = Study("02_mnist", {}).panel(plots.gains, against=["M = 1", "DE"])
-    panel.sliders["cut"].index = panel.sliders["m"].index = 0
-    panel.menus["against"].value = "DE"
-    assert [row.children[1].value[:5] for row in panel._rows.children] == ["SE-1.", "M = 1"]
-
-
-def test_the_budget_is_a_round_number_that_stays_when_the_data_changes():
-    panel = Study("09_cost", {}).panel(plots.budget)
-    panel.sliders["most"].value = 200
-    for panel.menus["view"].value in panel.menus["view"].options:  # noqa: B020
-        assert panel.sliders["most"].value == 200
-    scene = plots.budget(Study("09_cost", {"results": "laptop"}).views[0])
-    assert "Dot: SE-2, M = 5, 149 MFLOPs, error 4.66%" in scene.move(cut="SE-2", m=5, most=200)
-    assert scene.move(most=200).startswith("Star: SE-3, M = 3, 177 MFLOPs")
-
-
-def test_the_histogram_follows_the_score():
-    view, means = Study("05_ood", {}).views[0], {}
-    outside = load_outputs(view.name).logits("SE-1", "ood")[:2]
-    for score in ("entropy", "max_probability", "mutual_information"):
-        scene = plots.detection(view, score)
-        scene.move(cut="SE-1", m=2)
-        shares, edges, _ = scene.axes[1].patches[-1].get_data()
-        means[score] = shares @ (edges[:-1] + edges[1:]) / 2
-    probs = metrics.pool(outside)
-    expected = [metrics.entropy(probs), probs.amax(1), metrics.mutual_information(outside)]
-    assert list(means.values()) == pytest.approx([float(own.mean()) for own in expected], abs=0.05)
-
-
-def test_the_threshold_reaches_99_percent_accuracy():
-    scene = plots.threshold(Study("06_confidence", {}).views[0])
-    headlines = [scene.move(cut="DE", m=2, tau=tau) for tau in scene.sliders["tau"].options]
-    assert any(re.search(r"% of ID .* and (99\.\d|100\.0)% of the answers are right", line) for line in headlines)
-
-
-def test_the_papers_figure_stands_in_the_headline():
-    scene = plots.quality(Study("03_svhn", {}).views[0])
-    assert "(paper: 5.21%)" in scene.move(cut="SE-1", m=5) and "paper" not in scene.move(cut="SE-1", m=4)
-
-
-def test_the_deepest_cut_is_not_shown_twice():
-    assert "for DE and" in (headline := plots.bands(Study("01_toy_regression", {}).views[0]).move(cut="DE"))
-    assert headline.endswith("for SE-1.")
-
-
-@pytest.mark.parametrize(
-    ("name", "plot", "panels"),
-    [("02_mnist", plots.reliability, 2), ("07_correlation", plots.pairs, 1), ("01_toy_regression", plots.bands, 1)],
-)
-def test_a_lone_cut_is_not_compared_with_itself(name, plot, panels):
-    settings = {"profile": "quick", "cuts": ["SE-1"], "members": 2, "epochs": 1, "out": "out"}
-    scene = plot(Study(name, settings).views[0])
-    assert len(scene.axes) == panels and scene.move(cut="SE-1", m=2).count("SE-1") == 1
+@pytest.mark.parametrize(("largest", "sizes"), [(1, [1]), (3, [1, 3]), (12, [1, 5, 10, 12]), (99, [1, 5, 10, 15])])
+def test_the_papers_sizes_stop_with_the_members(largest, sizes):
+    assert list(lines_for_papers_sizes("SE-2", largest)) == sizes
 
 
 def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
@@ -161,16 +124,15 @@ def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
     if not browser.chromium():
         pytest.skip("chromium is not on the PATH")
     with browser.lab() as lab:
-        lab.page.set_viewport_size({"width": 1280, "height": 1000})
-        panels, stills = lab.run("03_svhn"), lab.page.locator(".subens-still img:visible")
-        for panel in (panels.nth(0), panels.nth(1)):  # the reader's own function, and a finished panel
-            pictures = [panel.locator("img").screenshot()]
-            for slider, key in ((0, "ArrowRight"), (1, "ArrowLeft")):
-                lab.press(panel, slider, key)
-                pictures.append(panel.locator("img").screenshot())
-            assert len(set(pictures)) == 3
-        count = panels.count()
-        assert ". Head: " in panel.inner_text() and stills.count() == 0
+        panels, stills = lab.run("05_ood"), lab.page.locator(".subens-still img:visible")
+        notebook, panel = lab.page.locator(".jp-Notebook"), panels.first
+        pictures = [panel.locator("img").screenshot()]
+        for _ in range(2):
+            lab.press(panel, 0, "ArrowRight")
+            pictures.append(panel.locator("img").screenshot())
+        count, caption = panels.count(), "The vertical axis is logarithmic. SVHN"
+        assert len(set(pictures)) == 3 and "the head is the last 4 blocks" in panel.inner_text()
+        assert stills.count() == 0 and notebook.inner_text().count(caption) == 1
         lab.page.evaluate(
             """async () => {
                 const notebook = window.jupyterapp.shell.currentWidget;
@@ -178,15 +140,8 @@ def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
                 await notebook.sessionContext.shutdown();
             }"""
         )
-        lab.open("03_svhn")
+        lab.open("05_ood")
         lab.page.get_by_text("Error displaying widget").first.wait_for(state="attached")
-        text = lab.page.locator(".jp-Notebook").inner_text()
+        text = notebook.inner_text()
         assert stills.count() == text.count(HINT) == count and "Error displaying widget" not in text
-
-
-def test_the_tunings_axes_hold_every_instance_and_match_between_the_methods():
-    view = Study("08_dropout_tuning", {}).views[0]
-    rows, axes = view.table("metrics").query("split == 'validation'"), plots.tuning(view).axes
-    for score, (left, right) in {"error_pct": axes[:2], "nll": axes[2:]}.items():
-        low, high = left.get_ylim()
-        assert low < rows[score].min() and rows[score].max() < high and right.get_ylim() == (low, high)
+        assert text.count(caption) == 1

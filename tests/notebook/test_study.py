@@ -1,54 +1,103 @@
-"""From a notebook's parameters to its results, and its tables."""
+"""From a notebook's parameters to its results, and from its cells to saved figures and tables."""
 
-import json
 import math
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torchvision
+from conftest import subens, write_params
 from IPython.core.interactiveshell import InteractiveShell
 
-from subens_lib.analysis import results
-from subens_lib.notebook import Study, Table, claims, summaries
-from subens_lib.pipeline import running
+from subens_lib.notebook import Study, Table, read_parameters, training
+
+
+def from_papermill(**parameters):
+    """The globals of a notebook to which papermill has passed `parameters`."""
+    cell = "# Parameters\n" + "".join(f"{key} = {value!r}\n" for key, value in parameters.items())
+    return {"In": ["# Parameters: the notebook's own.\nresults = None", cell], **parameters}
+
+
+def use(study):
+    """Do what a notebook does, and return the files that are then in its folder."""
+    study.save_table("sizes", lambda outputs: pd.DataFrame({"=cut": ["=DE"], "size": [outputs.members("DE")]}))
+    study.explore(lambda ax, outputs: None, name="mine")
+    return {path.name for path in study.results.folder.iterdir()}
+
+
+@pytest.fixture
+def trained():
+    Path("notebooks").mkdir()
+    return write_params(Path("params/t/mine.yaml"), cuts="[DE]", members=2, epochs=1)
 
 
 def test_one_parameter_changes_its_profiles_file():
     view = Study("02_mnist", {"profile": "quick", "members": 2, "epochs": 1, "out": "out"}).views[0]
     assert (view.about["dataset"], view.about["members"], len(view.cuts)) == ("digits", 2, 5)
-    with pytest.raises(ValueError, match="laptop, laptop-15, modern, paper, quick"):
+    with pytest.raises(ValueError, match="laptop, modern, paper, quick"):
         Study("02_mnist", {"profile": "huge"})
     with pytest.raises(ValueError, match="made with another members"):
         Study("02_mnist", {"results": str(view.results.folder), "members": 3})
 
 
-def test_the_default_is_the_paper_profile_and_the_laptops_fills_its_gaps():
-    views = Study("05_ood", {}).views
-    assert sorted(view.name for view in views) == ["02_mnist", "03_svhn", "04_cifar10"]
-    assert views[0].profile == "paper" and all(f"Profile {view.profile}" in view.caption for view in views)
+def test_one_parameter_does_not_start_the_papers_days_of_training():
+    assert training._default_profile("01_toy_regression") == "laptop"
 
 
-@pytest.mark.parametrize(
-    ("cuts", "shown"), [(["SE-1"], "laptop"), (["SE-1", "DE"], "paper"), (["SE-1", "SE-2", "DE"], "paper")]
-)
-def test_a_short_run_is_shown_until_the_long_one_has_all_its_cuts(cuts, shown):
-    Path("notebooks").mkdir()
-    for profile, own in (("laptop", ["SE-1", "DE", "MC-Dropout"]), ("paper", cuts)):
-        folder = Path("figures", profile, "mine")
-        folder.mkdir(parents=True)
-        record = {"profile": profile, "experiments": {"mine": {"cuts": own}}}
-        (folder / "provenance.json").write_text(json.dumps(record))
-    assert [view.profile for view in results.fullest_views("mine")] == [shown]
+def test_a_later_cell_with_a_similar_heading_sets_no_parameter():
+    cells = ["# Parameters: leave them at None.\nmembers = None", "# Parameters of my plot\nwidth = 3\nshade = 1"]
+    assert read_parameters({"In": cells, "members": None, "width": 3, "shade": 1}) == {}
 
 
-def test_one_parameter_does_not_start_the_papers_days_of_training(monkeypatch):
-    def stop(experiment, store):
-        raise InterruptedError(experiment.profile)
+@pytest.mark.parametrize("out", ["runs", "figures"])
+def test_only_papermill_saves_into_a_folder_of_results(trained, out):
+    subens("train", trained, "--out", out)
+    saved = {"sizes.csv", "figure-mine-mine.png", "figure-mine-mine.pdf"}
+    assert not saved & use(Study("mine", {"results": f"{out}/t/mine"}))
+    assert saved <= use(Study("mine", from_papermill(results=f"{out}/t/mine")))
+    table = Study("mine", {"results": f"{out}/t/mine"}).table("sizes")
+    assert table.to_numpy().tolist() == [["mine", "=DE", 2, "first 60 test images"]]
 
-    monkeypatch.setattr(running, "Run", stop)
-    with pytest.raises(InterruptedError, match="laptop"):
-        Study("01_toy_regression", {"members": 2})
+
+def test_papermill_leaves_published_results_alone(trained):
+    subens("train", trained, "--publish")
+    assert "sizes.csv" not in use(Study("mine", from_papermill(results="t")))
+
+
+def test_new_results_remove_the_notebooks_tables_but_not_the_users(trained):
+    subens("train", trained)
+    use(Study("mine", from_papermill(results="runs/t/mine")))
+    Path("runs/t/mine/my_notes.csv").write_text("a\n1\n")
+    subens("train", trained, "--set", "members=3")
+    assert {path.name for path in Path("runs/t/mine").glob("*.*")} == {"metrics.csv", "provenance.json", "my_notes.csv"}
+
+
+@pytest.mark.parametrize("results", ["./myrun", "myrun"])
+def test_a_folder_beside_the_notebook_is_not_taken_for_a_profile(trained, results):
+    subens("train", trained, "--out", "elsewhere")
+    shutil.copytree("elsewhere/t/mine", "myrun")
+    assert Study("mine", {"results": results}).outputs().members("DE") == 2
+
+
+def test_results_show_the_members_that_they_were_made_from(trained):
+    """Members are published as they finish. The text and the figures of a notebook change only at a rebuild."""
+    analysis = trained.with_stem("07_correlation")
+    analysis.write_text("experiments: [mine]\n")
+    subens("train", trained, analysis, "--publish")
+    subens("train", trained, "--publish", "--set", "members=3", "--set", "cuts=SE-1,DE")
+    outputs = Study("07_correlation", {"results": "t"}).outputs()
+    assert (outputs.methods, outputs.members("DE")) == (["DE"], 2)
+
+
+def test_results_never_borrow_members_of_another_run(trained):
+    subens("train", trained, "--publish", "--out", "published")
+    subens("train", trained, "--set", "epochs=2")
+    shutil.rmtree("runs/t/mine/members")
+    study = Study("mine", {"results": "runs/t/mine"})
+    assert len(study.table("metrics")) and "subens reproduce params/t/mine.yaml" in " ".join(repr(study).split())
+    with pytest.raises(FileNotFoundError, match="tables but no members"):
+        study.outputs()
 
 
 def test_a_download_and_the_training_are_announced_before_they_start(monkeypatch, tmp_path, capsys):
@@ -79,30 +128,8 @@ def test_a_wrong_parameter_is_one_line(wrong, capsys, monkeypatch, tmp_path):
 
 def test_a_table_shows_words_and_keeps_its_numbers():
     frame = pd.DataFrame({"members": [5, 2], "error_pct": [5.126, 4], "low": [-1e-9, math.nan], "high": [1, math.nan]})
-    table = Table(frame.set_axis(["<b>$5 to $10", "DE"]), "A <caption>.", digits=1)
+    table = Table(frame.assign(kept=0.5).set_axis(["<b>$5 to $10", "DE"]), "A <b>.", digits=1, formats={"kept": ".0%"})
     page = table._repr_html_().replace("\N{NO-BREAK SPACE}", " ")
-    for part in ("A &lt;caption&gt;.", "error (%)", ">5.13<", ">0.0 to 1.0<", "&lt;b&gt;$5 to $10", "\N{EN DASH}"):
+    for part in ("A &lt;b&gt;.", "error (%)", ">5.13<", ">0.0 to 1.0<", ">50%<", "&lt;b&gt;$5 to $10", "\N{EN DASH}"):
         assert part in page
     assert table["error_pct"].tolist() == [5.126, 4] and type(table.head()) is pd.DataFrame
-
-
-def test_a_missing_figure_has_its_reason():
-    caption = " ".join(Study("03_svhn", {"results": "laptop"}).summary(summaries.beside_paper).caption)
-    assert "this run has not trained that cut to that M" in caption and "SVHN, profile laptop" in caption
-    assert "The paper has no table of MNIST" in " ".join(Study("02_mnist", {}).summary(summaries.beside_paper).caption)
-
-
-def test_the_scorecard_shows_the_effect_that_decides():
-    def claim(view):
-        yield claims.Effect("fine", -1, -2, -0.5, most=0)
-        yield claims.Effect("wrong way", 1, 0.5, 1.5, most=0, in_paper=-0.65)
-
-    evidence = claims.evidence(claim, Study("03_svhn", {}).views)
-    row = claims.scorecard({"mine": evidence, "not run": claims.evidence(claim, [])}).squeeze()
-    assert row.tolist() == ["SVHN. wrong way", "-0.65", "1.00 (0.50 to 1.50)", "paper", "does not hold (1 of 2 hold)"]
-
-
-def test_an_effect_carries_the_papers_figure():
-    effects = {effect.name: effect for effect in claims.members_help(Study("03_svhn", {}).views[0])}
-    assert effects["error (%): SE-1 at M = 15, minus one network"].in_paper == pytest.approx(5.19 - 5.86)
-    assert math.isnan(effects["NLL: SE-1 at M = 15, minus one network"].in_paper)
