@@ -1,1 +1,1 @@
-"""Where a network can be cut, the cut itself, fresh heads and FLOPs."""
+"""Finds where a network can be cut, cuts it into a trunk and a head, initialises new heads and counts FLOPs."""

@@ -1,4 +1,4 @@
-"""Make a user's network one that takes a batch to logits, by hooks, which leave the names of its weights alone."""
+"""Adapts a user's network so that it maps a batch to logits. Hooks do this, so the weights keep their names."""
 
 import inspect
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ..data.named import Named
-from ..support.proofs import agree, probes, trial
+from ..support.proofs import agree, dry_run, probes
 from ..support.runtime import copied
 
 BOUNDED = ("softmax", "sigmoid", "tanh", "hardtanh", "relu", "relu6", "softplus", "exp")
@@ -19,7 +19,7 @@ NETWORK_ERRORS = (RuntimeError, AssertionError, IndexError, KeyError, ValueError
 
 
 class ByHand(nn.Sequential):
-    """A (trunk, head) that the user has cut."""
+    """A network that the user has already cut into (trunk, head)."""
 
     @property
     def ends(self) -> tuple[nn.Module, nn.Module]:
@@ -29,10 +29,10 @@ class ByHand(nn.Sequential):
 @dataclass(frozen=True)
 class Adapted:
     net: nn.Module
-    """A copy."""
+    """A copy of the user's network that returns logits."""
     outputs: int
     ending: str | None
-    """The one of `BOUNDED` in which the user's network ends. A classifier's softmax or sigmoid has been undone."""
+    """The user's last function, if it is in `BOUNDED`. In `net`, a classifier's softmax or sigmoid is undone."""
 
 
 def adapt(net: nn.Module, example: Tensor, classifies: bool = True) -> Adapted:
@@ -41,41 +41,42 @@ def adapt(net: nn.Module, example: Tensor, classifies: bool = True) -> Adapted:
     if isinstance(example, Named):
         first.register_forward_pre_hook(_unpack, with_kwargs=True, prepend=True)
     try:
-        given = trial(net, example)
+        returned = dry_run(net, example)
     except NETWORK_ERRORS as error:
         raise ValueError(f"the network cannot take an example of shape {tuple(example.shape)}: {error}") from error
-    place = "logits" if _has_logits(given) else None
-    output = _pick(given, place)
+    key = "logits" if _has_logits(returned) else None
+    output = _pick(returned, key)
     if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(example):
         found = f"the shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise ValueError(
             f"the network must give one tensor of shape (N, outputs) for a batch of N, or an object with such "
             f"`logits`, not {found}. Segmentation and other outputs per pixel or token are not supported"
         )
-    places = {False: place, True: _place_in_training(net, last, example, output)}
-    endings = {mode: _ending(net, example, mode, places[mode]) for mode in places}
+    keys = {False: key, True: _logits_key_in_training(net, last, example, output)}
+    endings = {mode: _final_activation(net, example, mode, keys[mode]) for mode in keys}
     undone = {mode: name for mode, name in endings.items() if classifies and name in ("softmax", "sigmoid")}
-    if undone or set(places.values()) != {None}:
-        last.register_forward_hook(_ToLogits(places, undone))
+    if undone or set(keys.values()) != {None}:
+        last.register_forward_hook(_ToLogits(keys, undone))
     return Adapted(net, output.shape[1], endings.get(False))
 
 
 @dataclass(frozen=True)
 class _ToLogits:
-    """Each field has an entry for training, under True, and one for eval mode."""
+    """A forward hook that picks out the logits and undoes a softmax or sigmoid. Its dicts are keyed by `training`."""
 
     places: dict[bool, Any]
     endings: dict[bool, str]
 
-    def __call__(self, net: nn.Module, inputs: Any, given: Any) -> Tensor:
-        output, ending = _pick(given, self.places[net.training]), self.endings.get(net.training)
+    def __call__(self, net: nn.Module, inputs: Any, returned: Any) -> Tensor:
+        output = _pick(returned, self.places[net.training])
+        ending = self.endings.get(net.training)
         if ending == "softmax":
             return output.clamp(min=1e-37).log()
         return output.logit(1e-7) if ending == "sigmoid" else output
 
 
 def _unpack(net: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """By keyword, unless the network's `forward` takes the dict itself."""
+    """A pre-hook that passes named inputs as keyword arguments, or as one dict if `forward` does not accept those."""
     if not args or not isinstance(args[0], Named):
         return None
     try:
@@ -85,57 +86,59 @@ def _unpack(net: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     return (), kwargs | args[0].tensors
 
 
-def _has_logits(given: Any) -> bool:
-    return "logits" in given if isinstance(given, Mapping) else hasattr(given, "logits")
+def _has_logits(returned: Any) -> bool:
+    return "logits" in returned if isinstance(returned, Mapping) else hasattr(returned, "logits")
 
 
-def _pick(given: Any, place: Any) -> Any:
-    if place is None:
-        return given
-    return given[place] if isinstance(given, Mapping) or isinstance(place, int) else getattr(given, place)
+def _pick(returned: Any, key: Any) -> Any:
+    if key is None:
+        return returned
+    return returned[key] if isinstance(returned, Mapping) or isinstance(key, int) else getattr(returned, key)
 
 
-def _place_in_training(net: nn.Module, last: nn.Module, example: Tensor, output: Tensor) -> Any:
-    """Where the logits are among the outputs of training, to which GoogLeNet, say, adds those of side branches."""
+def _logits_key_in_training(net: nn.Module, last: nn.Module, example: Tensor, output: Tensor) -> Any:
+    """Find the logits among the outputs in training mode, where networks such as GoogLeNet return extra outputs."""
     hook = last.register_forward_pre_hook(lambda root, _: setattr(root, "training", True))
     try:
-        given = trial(net, example)  # only that module itself is in training, so the logits are as in eval mode
+        returned = dry_run(net, example)  # only the outer module is in training mode, so the logits stay the same
     except NETWORK_ERRORS:
-        given = output
+        returned = output
     finally:
         hook.remove()
-    if _has_logits(given):
+    if _has_logits(returned):
         return "logits"
-    if not isinstance(given, Mapping | tuple | list):
+    if not isinstance(returned, Mapping | tuple | list):
         return None
-    parts = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
-    return next((place for place, part in parts.items() if agree(part, output)), next(iter(parts)))
+    parts = dict(returned) if isinstance(returned, Mapping) else dict(enumerate(returned))
+    return next((key for key, part in parts.items() if agree(part, output)), next(iter(parts)))
 
 
-def _ending(net: nn.Module, example: Tensor, training: bool, place: Any) -> str | None:
+def _final_activation(net: nn.Module, example: Tensor, training: bool, key: Any) -> str | None:
+    """Return the name of the function in `BOUNDED` that produces the network's output, if there is one."""
     try:
         with _LastBounded() as last:
-            outputs = [_pick(trial(net, x, training), place) for x in probes(example)]
+            outputs = [_pick(dry_run(net, x, training), key) for x in probes(example)]
     except NETWORK_ERRORS:
         return None
     rows = torch.cat(outputs).float()
     if rows.shape[1] > 1 and (rows >= 0).all() and ((rows.sum(1) - 1).abs() < 1e-2).all():
         return "softmax"
-    return last.name if last.gave(outputs[-1]) and last.name != "softmax" else None
+    return last.name if last.produced(outputs[-1]) and last.name != "softmax" else None
 
 
 class _LastBounded(TorchFunctionMode):
-    """Notes the last of the functions `BOUNDED` to be called."""
+    """Records the last call of a function in `BOUNDED`."""
 
     name: str | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if (name := getattr(func, "__name__", "").rstrip("_")) in BOUNDED:
-            self.name, self._result, self._values = name, result, result.flatten().clone()
+            self.name = name
+            self._result, self._values = result, result.flatten().clone()
         return result
 
-    def gave(self, output: Tensor) -> bool:
+    def produced(self, output: Tensor) -> bool:
         if self.name is None or self._result.data_ptr() != output.data_ptr():
             return False
         return torch.equal(self._values, output.flatten())

@@ -1,4 +1,4 @@
-"""Cut a network into a trunk and a head, and prove that the two together are the network."""
+"""Cuts a network into a trunk and a head, and checks that together they give the network's outputs."""
 
 import re
 from contextlib import suppress
@@ -7,19 +7,19 @@ from numbers import Integral
 
 from torch import Tensor, nn
 
-from ..support.proofs import agree, probes, trial
+from ..support.proofs import agree, dry_run, probes
 from ..support.runtime import copied
 from . import flops, heads, replaying
 from .adapting import NETWORK_ERRORS
 from .parts import Part, subgraph
-from .points import blocks, cut_points, true_trace
-from .tracing import UntraceableError, crossings, starts, trace
+from .points import cut_points, paper_cuts, verified_trace
+from .tracing import UntraceableError, live_values, start_positions, trace
 
 Cut = int | str
 
 
 class Parts:
-    """A network, with a copy of it cut where the submodule `name` starts."""
+    """A network, together with a copy of it that is cut where the submodule `name` starts."""
 
     def __init__(self, net: nn.Module, name: str, example: Tensor) -> None:
         self.net, self.name, self.example = net, name, example
@@ -39,26 +39,27 @@ class Parts:
 
 
 def resolve(net: nn.Module, cut: Cut, example: Tensor | None = None) -> str:
-    """ "DE", or the name of the submodule where the head starts."""
+    """Turn k or "SE-k" into the name of the submodule where the head starts. "DE" and names are returned unchanged."""
     if isinstance(cut, bool) or not isinstance(cut, Integral | str):
         raise TypeError(f"cut must be 'DE', a submodule's name or a whole number, not {cut!r}")
     if isinstance(cut, str) and not re.fullmatch(r"SE-\d+", cut):
         return cut
-    k, names = int(str(cut).removeprefix("SE-")), blocks(net, example)[:0:-1]
-    if not 1 <= k <= len(names):
+    k = int(str(cut).removeprefix("SE-"))
+    name = paper_cuts(net, example).get(f"SE-{k}")
+    if name is None:
         raise no_such_block(net, cut, example)
-    return names[k - 1]
+    return name
 
 
 def no_such_block(net: nn.Module, cut: Cut, example: Tensor | None = None) -> ValueError:
-    names = blocks(net, example)[:0:-1]
-    valid = ", ".join([*(f"SE-{k} ({name})" for k, name in enumerate(names, start=1)), "DE"])
-    return ValueError(f"this network has no cut {cut!r}. Its cuts between blocks are {valid}")
+    valid = [f"{method} ({name})" for method, name in paper_cuts(net, example).items()]
+    return ValueError(f"this network has no cut {cut!r}. Its cuts between blocks are {', '.join([*valid, 'DE'])}")
 
 
 def split(net: nn.Module, cut: Cut, example: Tensor, may_trace: bool = True) -> tuple[nn.Module, nn.Module]:
-    """A copy of `net` as (trunk, head). The trunk of "DE" is empty."""
-    name, net = resolve(net, cut, example), copied(net)
+    """Cut a copy of `net` into (trunk, head), by tracing or else by replaying. The trunk of "DE" is empty."""
+    name = resolve(net, cut, example)
+    net = copied(net)
     if name == "DE":
         return nn.Sequential(), net
     if may_trace:
@@ -68,16 +69,16 @@ def split(net: nn.Module, cut: Cut, example: Tensor, may_trace: bool = True) -> 
                 _check_weights(set(parts[0].parameters()), set(parts[1].parameters()), net, name, example)
                 return parts
             if parts is None and _is_crossed(net, name, example):
-                raise _refusal(net, name, example, "a skip connection or another value crosses it")
-    ran = replaying.survey(net, example)
-    if name not in ran.runs:
-        top = [cut for cut in _valid(net, example) if "." not in cut]
+                raise _cut_error(net, name, example, "a skip connection or another value crosses it")
+    timeline = replaying.record_timeline(net, example)
+    if name not in timeline.runs:
+        top = [cut for cut in _valid_cuts(net, example) if "." not in cut]
         raise ValueError(
             f"this network runs no submodule named {name!r}. Valid cuts include {', '.join(['DE', *top])}; "
             "cut_points lists them all"
         )
-    _check_weights(*ran.weights(net, name), net, name, example)
-    parts = replaying.split(net, name, ran)
+    _check_weights(*timeline.weights(net, name), net, name, example)
+    parts = replaying.split(net, name, timeline)
     if not _gives_the_same(parts, net, example):
         raise ValueError(
             f"cannot cut at {name!r}: the two parts do not give what the network gives, as when a layer leaves a value "
@@ -87,19 +88,21 @@ def split(net: nn.Module, cut: Cut, example: Tensor, may_trace: bool = True) -> 
 
 
 def _by_tracing(net: nn.Module, name: str, example: Tensor) -> tuple[nn.Module, nn.Module] | None:
-    """None unless one tensor carries everything across the cut, in both modes."""
+    """Cut the traced graph. Return None unless exactly one tensor crosses the cut, in training and in eval mode."""
     trunk_graphs, head_graphs = {}, {}
     for mode in (True, False):
-        # Only the submodules around the cut are opened. The others stay the modules that they are.
+        # Only the submodules that contain the cut are traced inside. The others are called as they are.
         graph = trace(net.train(mode), enter=lambda scope: name.startswith(f"{scope}."), example=example)
-        nodes, position = list(graph.nodes), starts(graph).get(name)
-        if position is None or len(live := list(crossings(graph))[position]) != 1:
+        position = start_positions(graph).get(name)
+        crossing = [] if position is None else live_values(graph)[position]
+        if len(crossing) != 1:
             return None
-        trunk_graphs[mode] = subgraph(nodes[0], nodes[1:position], live[0])
-        head_graphs[mode] = subgraph(live[0], nodes[position:-1], nodes[-1].args[0])
+        nodes = list(graph.nodes)
+        trunk_graphs[mode] = subgraph(nodes[0], nodes[1:position], crossing[0])
+        head_graphs[mode] = subgraph(crossing[0], nodes[position:-1], nodes[-1].args[0])
     trunk, head = Part(net, trunk_graphs), Part(net, head_graphs)
     with suppress(*NETWORK_ERRORS):
-        if isinstance(trial(trunk, example), Tensor):
+        if isinstance(dry_run(trunk, example), Tensor):
             return trunk, head
     return None
 
@@ -108,42 +111,43 @@ def _gives_the_same(parts: tuple[nn.Module, nn.Module], net: nn.Module, example:
     joined = nn.Sequential(*parts)
     for x, training in [*((x, False) for x in probes(example)), (example, True)]:
         try:
-            expected = trial(net, x, training)
+            expected = dry_run(net, x, training)
         except NETWORK_ERRORS:
             continue  # the network itself cannot take it
         try:
-            found = trial(joined, x, training)
+            found = dry_run(joined, x, training)
         except NETWORK_ERRORS:
             return False
-        # The parts may draw random numbers in another order, so where those matter, only the shapes can be compared.
-        is_like = isinstance(found, Tensor) and found.shape == expected.shape
-        if not agree(found, expected) and (not is_like or agree(trial(net, x, training, seed=1), expected)):
+        # The parts may draw random numbers in another order. If the seed changes the outputs, only shapes are compared.
+        if not isinstance(found, Tensor) or found.shape != expected.shape:
+            return False
+        if not agree(found, expected) and agree(dry_run(net, x, training, seed=1), expected):
             return False
     return True
 
 
 def _is_crossed(net: nn.Module, name: str, example: Tensor) -> bool:
-    """Where the whole trace is known, a cut that one tensor does not carry is taken for a mistake."""
-    graph = true_trace(net.eval(), example)
-    if graph is None or name not in starts(graph):
+    """Whether the whole network can be traced, and its trace shows that no single tensor carries the cut."""
+    graph = verified_trace(net.eval(), example)
+    if graph is None or name not in start_positions(graph):
         return False
-    return len(list(crossings(graph))[starts(graph)[name]]) != 1
+    return len(live_values(graph)[start_positions(graph)[name]]) != 1
 
 
 def _check_weights(trunk: set[Tensor], head: set[Tensor], net: nn.Module, name: str, example: Tensor) -> None:
     if not head:
-        raise _refusal(net, name, example, "its head would have no weights")
+        raise _cut_error(net, name, example, "its head would have no weights")
     if trunk & head:
-        raise _refusal(net, name, example, "trunk and head would share weights")
+        raise _cut_error(net, name, example, "trunk and head would share weights")
 
 
-def _valid(net: nn.Module, example: Tensor) -> list[str]:
+def _valid_cuts(net: nn.Module, example: Tensor) -> list[str]:
     return list(cut_points(net, example)["cut"])
 
 
-def _refusal(net: nn.Module, name: str, example: Tensor, cause: str) -> ValueError:
-    order = list(replaying.survey(net, example).runs)
-    valid = [cut for cut in _valid(net, example) if cut in order]
+def _cut_error(net: nn.Module, name: str, example: Tensor, cause: str) -> ValueError:
+    order = list(replaying.record_timeline(net, example).runs)
+    valid = [cut for cut in _valid_cuts(net, example) if cut in order]
     earlier = [cut for cut in valid if name in order[order.index(cut) + 1 :]]
     later = [cut for cut in valid if name in order[: order.index(cut)]]
     nearest = " and ".join(map(repr, earlier[-1:] + later[:1])) or "'DE'"

@@ -1,34 +1,36 @@
-"""From a user's network to a trunk and a first head that give what the task needs."""
+"""Turns a user's network into a trunk and a first head with the outputs that the task needs."""
 
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from ..data.named import Named
-from ..support.proofs import agree, probes, trial
+from ..support.proofs import agree, dry_run, probes
 from . import adapting, cuts, flops, heads, replaying
 
 
 class Untraced(str):
-    """A cut that is to be made without tracing, as it was when an ensemble was saved."""
+    """The name of a cut that must be made without tracing, because the saved ensemble was cut that way."""
 
 
 @dataclass
 class Anatomy:
+    """Facts about a cut network that training and prediction need."""
+
     cut: str | None
     outputs: int
     trunk_flops: int
     head_flops: int
     ending: str | None
-    """The bounded function in which the network ends."""
+    """The network's last function, if it has a bounded range, as ReLU and tanh have."""
     new_layer: bool
     """Whether the last layer has been replaced, and not trained since."""
     frozen_in_trunk: set[str]
-    """The weights that the user had frozen. In a head, they keep their own flags."""
+    """The names of the trunk's weights that the user had frozen. A head's weights keep their own `requires_grad`."""
     head_is_frozen: bool
     is_transformer: bool
     takes_one_row: bool
-    """A network that calls `squeeze()` may not."""
+    """Whether a batch of one row works. It may fail in a network that calls `squeeze()`."""
     mixes_rows: bool
     """Whether a row's outputs depend on the others in its batch."""
 
@@ -44,7 +46,8 @@ def dissect(
 ) -> tuple[nn.Module, nn.Module, Anatomy]:
     adapted = adapting.adapt(net, example, classifies=not regression)
     if isinstance(adapted.net, adapting.ByHand):
-        name, (trunk, head) = None, adapted.net.ends
+        name = None
+        trunk, head = adapted.net.ends
         if not set(head.parameters()) or set(head.parameters()) & set(trunk.parameters()):
             raise ValueError("the head must have weights of its own")
     else:
@@ -57,7 +60,9 @@ def dissect(
         raise TypeError(f"the trunk must give one tensor, not a {type(features).__name__}")
     outputs = 2 if regression else classes or adapted.outputs
     if outputs < 2:
-        raise ValueError("a classifier needs a logit per class, not one: pass num_classes, or task='regression'")
+        raise ValueError(
+            "the network has one output, but a classifier needs one per class: pass num_classes, or task='regression'"
+        )
     new_layer = classes is not None or outputs != adapted.outputs
     if new_layer:
         head = heads.replace_last_layer(head, features, outputs, seed, init)
@@ -71,16 +76,16 @@ def dissect(
         new_layer=new_layer,
         frozen_in_trunk={name for name, weight in trunk.named_parameters() if not weight.requires_grad},
         head_is_frozen=not heads.learns(head),
-        is_transformer=bool(getattr(net, "name_or_path", None)),  # as a loaded Hugging Face model has
+        is_transformer=bool(getattr(net, "name_or_path", None)),  # loaded Hugging Face models have this attribute
         takes_one_row=_takes_one_row(whole, example),
         mixes_rows=_mixes_rows(whole, example),
     )
-    return trunk.requires_grad_(False), heads.learning(head), anatomy
+    return trunk.requires_grad_(False), heads.ensure_trainable(head), anatomy
 
 
 def _takes_one_row(net: nn.Module, example: Tensor) -> bool:
     try:
-        return trial(net, example[:1]).ndim == 2
+        return dry_run(net, example[:1]).ndim == 2
     except adapting.NETWORK_ERRORS:
         return False
 
@@ -88,8 +93,9 @@ def _takes_one_row(net: nn.Module, example: Tensor) -> bool:
 def _mixes_rows(net: nn.Module, example: Tensor) -> bool:
     x = probes(example)[-1]
     try:
-        expected, found = trial(net, x), trial(net, x[[0, 1, 0]])[:2]
-        is_random = not agree(trial(net, x, seed=1), expected)
+        expected = dry_run(net, x)
+        found = dry_run(net, x[[0, 1, 0]])[:2]  # the same two rows, in a larger batch
+        is_random = not agree(dry_run(net, x, seed=1), expected)
     except adapting.NETWORK_ERRORS:
         return True
     if not expected.is_cpu:  # TF32 rounds batches of two sizes differently

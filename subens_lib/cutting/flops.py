@@ -16,12 +16,12 @@ _UNCOUNTED = {
     torch.ops.aten.dot: lambda first, second, **_: 2 * first.numel(),
     torch.ops.aten._trilinear: lambda first, weight, *_, **__: 2 * first[0] * weight.numel(),  # nn.Bilinear
 }
-"""Products for which torch has no formula. Each gets the shapes of its arguments."""
+"""FLOP formulas for the products that torch does not count. Each is called with the shapes of the arguments."""
 
 
 @contextmanager
 def counting() -> Iterator[FlopCounterMode]:
-    """torch's counter, with the fused attention and recurrent kernels that it cannot see turned off."""
+    """Yield torch's FLOP counter. Fused attention and recurrent kernels are turned off, because it misses them."""
     backends: Any = torch.backends
     with TORCH_STATE:
         before = backends.mha.get_fastpath_enabled(), backends.mkldnn.enabled, backends.cudnn.enabled
@@ -36,7 +36,7 @@ def counting() -> Iterator[FlopCounterMode]:
 
 
 def count(module: nn.Module, example: Tensor) -> tuple[int, Tensor]:
-    """The FLOPs per example, and the output."""
+    """Run `module` on `example`, and return the FLOPs per example and the output."""
     with evaluating(module), counting() as counter:
         output = module(example.clone())
     return counter.get_total_flops() // len(example), output

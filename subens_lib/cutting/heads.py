@@ -1,4 +1,4 @@
-"""Fresh heads, and heads with a new last layer."""
+"""Makes new heads: freshly initialised, warm-started, or with a new last layer."""
 
 from collections.abc import Callable
 
@@ -14,20 +14,20 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 def own_init(net: nn.Module) -> Init | None:
-    """The initialiser that the study's networks carry."""
+    """Return the initialiser that the networks in `models` carry, or None for any other network."""
     return getattr(net, "subens_init", None)
 
 
 def fresh(head: nn.Module, seed: int, init: Init | None) -> nn.Module:
-    """A copy of `head` that remembers only its frozen layers. The others get their default start, and then `init`."""
+    """Return a copy of `head` with new random weights: each layer's default, and then `init`. Frozen layers stay."""
     # Drawn on the CPU, so that a seed gives the same head on every device.
     device = next(head.parameters()).device
-    head = learning(copied(head).cpu())
+    head = ensure_trainable(copied(head).cpu())
     frozen: list[Tensor] = [p for p in head.parameters() if not p.requires_grad]
     frozen += [buffer for layer in frozen_statistics(head) for buffer in layer.buffers(recurse=False)]
     values = [tensor.clone() for tensor in frozen]
     with seeded(seed), torch.no_grad():
-        # Children come first, because a layer such as attention overrides the start of its own parts.
+        # `apply` visits children first, so a layer such as attention can override their initial weights.
         head.apply(_reset)
         if init is not None:
             head.apply(init)
@@ -37,17 +37,17 @@ def fresh(head: nn.Module, seed: int, init: Init | None) -> nn.Module:
 
 
 def warm(head: nn.Module, last: str | None, seed: int, init: Init | None) -> nn.Module:
-    """A copy of `head`, in which only the layer `last`, if one is named, starts afresh."""
+    """Return a copy of `head` that keeps its weights. Only the layer named `last`, if any, is initialised again."""
     if last == "":
         return fresh(head, seed, init)
-    head = learning(copied(head))
+    head = ensure_trainable(copied(head))
     if last is not None:
         head.set_submodule(last, fresh(head.get_submodule(last), seed, init))
     return head
 
 
-def learning(head: nn.Module) -> nn.Module:
-    """A head that is frozen throughout is thawed, since copies of it would be no ensemble."""
+def ensure_trainable(head: nn.Module) -> nn.Module:
+    """Unfreeze `head` if all of it is frozen, because identical copies of it would not make an ensemble."""
     return head if learns(head) else head.requires_grad_(True)
 
 
@@ -56,7 +56,7 @@ def learns(module: nn.Module) -> bool:
 
 
 def frozen_statistics(module: nn.Module) -> list[nn.Module]:
-    """The layers, such as batch norm, that keep statistics beside weights that are frozen. Those are frozen too."""
+    """Return the layers, such as batch norm, whose weights are frozen and whose running statistics must stay too."""
     layers = [layer for layer in module.modules() if layer._buffers and layer._parameters and not layer._modules]
     return [layer for layer in layers if list(layer.parameters()) and not learns(layer)]
 
@@ -68,7 +68,7 @@ def _reset(module: nn.Module) -> None:
     own = list(module.parameters(recurse=False))
     if parametrize.is_parametrized(module):
         own += module.get_submodule("parametrizations").parameters()
-    # What the layer's own reset does not reach (a position table, a scale) keeps this draw.
+    # A layer's reset may miss parameters, such as a position table. So first redraw each with its mean and deviation.
     for parameter in own:
         deviation, mean = torch.std_mean(parameter.float(), correction=0)
         parameter.copy_(mean + deviation * torch.randn(parameter.shape))
@@ -94,7 +94,7 @@ def last_layer(head: nn.Module, features: Tensor) -> str:
 
 
 def replace_last_layer(head: nn.Module, features: Tensor, outputs: int, seed: int, init: Init | None) -> nn.Module:
-    """`head`, with its last layer replaced by a fresh one of `outputs` units."""
+    """Replace the last layer of `head` by a new one with `outputs` units, and return the head."""
     name = last_layer(head, features)
     old = head.get_submodule(name)
     with seeded(seed):
@@ -114,5 +114,5 @@ def replace_last_layer(head: nn.Module, features: Tensor, outputs: int, seed: in
     except RuntimeError:
         fits = False
     if not fits:
-        raise ValueError(f"the layers after {name!r} fix the number of outputs: give the network {outputs} by hand")
+        raise ValueError(f"the layers after {name!r} fix the number of outputs: change it to {outputs} yourself")
     return head

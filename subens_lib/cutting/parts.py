@@ -1,4 +1,4 @@
-"""A traced network's trunk and head, as modules. Both keep the names that their tensors have in the network."""
+"""The trunk and the head of a traced network, as modules. Their tensors keep the names that they had in the network."""
 
 import importlib
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from .tracing import owner
 
 
 class Part(nn.Module):
-    """A stretch of a network. Tracing fixes `self.training`, so it has one graph for each mode."""
+    """A trunk or a head. A trace holds for one value of `self.training`, so there is a graph for each mode."""
 
     def __init__(self, net: nn.Module, graphs: dict[bool, fx.Graph]) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Part(nn.Module):
                 source, holder = getattr(source, step), getattr(holder, step)
             value = getattr(source, last)
             if holder is source:
-                continue  # a tensor of a submodule that is here whole
+                continue  # this tensor came with a submodule that has already been added
             if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
                 saved = last in source._buffers and last not in source._non_persistent_buffers_set
                 holder.register_buffer(last, value, persistent=saved)
@@ -39,7 +39,7 @@ class Part(nn.Module):
 
 
 class _Forward:
-    """A graph's code. A generated function cannot be pickled, but its source can."""
+    """The `forward` function generated from a graph. It is pickled as source code, since the function cannot be."""
 
     def __init__(self, source: str, modules: dict[str, str], values: dict[str, Any]) -> None:
         self._made_from = source, modules, values
@@ -63,6 +63,7 @@ class _Forward:
 
 
 def subgraph(source: fx.Node, nodes: Iterable[fx.Node], result: Any) -> fx.Graph:
+    """Copy `nodes` into a new graph that takes the value of `source` as its input and returns `result`."""
     graph = fx.Graph()
     copies = {source: graph.placeholder("x")}
 

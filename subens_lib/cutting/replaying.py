@@ -1,7 +1,7 @@
-"""The cut of a network that cannot be traced, or whose trace is another function.
+"""Cuts a network that cannot be traced, or whose trace computes something else.
 
-The trunk runs the network as far as the cut, and records what its submodules give. A head runs the whole of the
-network's `forward`, with those submodules replaced by their records. So masks and skip connections cross by themselves.
+The trunk runs the network as far as the cut, and records the outputs of its submodules. A head runs the network's
+whole `forward`, and replays those records instead of running the submodules. So masks and skip connections still work.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,10 +18,10 @@ from torch.utils import _pytree as pytree
 
 from ..support.runtime import copied, evaluating
 from . import flops
-from .tracing import with_outer
+from .tracing import tensors_in, with_parents
 
 _PLAYING: ContextVar[tuple[nn.Module, dict[str, Iterator[Any]]]] = ContextVar("playing")
-"""While a head runs: the trunk's network, and the records that are left."""
+"""While a head runs, this holds the trunk's network and the records that have not been replayed yet."""
 _RECORDING: ContextVar[dict[str, list[Any]]] = ContextVar("recording")
 
 
@@ -29,8 +29,8 @@ class _Record:
     """A submodule's output. Copying it costs time, so that is only done where the network may change it in place."""
 
     def __init__(self, value: Any, may_change: bool = False) -> None:
-        tensors = [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, Tensor)]
-        self.copies = may_change or any(tensor.is_inference() for tensor in tensors)  # those count no changes
+        tensors = tensors_in(value)
+        self.copies = may_change or any(tensor.is_inference() for tensor in tensors)  # these have no version counter
         self.value = _cloned(value) if self.copies else value
         self._versions = [] if self.copies else [(tensor, tensor._version) for tensor in tensors]
 
@@ -39,8 +39,8 @@ class _Record:
 
 
 @dataclass
-class Run:
-    """One submodule in a pass. Time counts the starts and ends of submodules."""
+class ModuleRun:
+    """When a submodule first starts and last ends in a forward pass. The clock ticks at every start and end."""
 
     first: int
     last: int
@@ -49,13 +49,13 @@ class Run:
     """The size of its first input."""
     changes_input: bool = False
     output_is_changed: bool = False
-    """In place, by what runs later."""
+    """Whether later code changes its output in place."""
 
 
 @dataclass
-class Survey:
-    runs: dict[str, Run] = field(default_factory=dict)
-    """In the order in which they start. A list of modules runs while its items do."""
+class Timeline:
+    runs: dict[str, ModuleRun] = field(default_factory=dict)
+    """The submodules, in the order in which they start. A ModuleList counts as running while its items run."""
     called: set[str] = field(default_factory=set)
     flops: int = 0
 
@@ -67,8 +67,8 @@ class Survey:
     def after(self, net: nn.Module, cut: str) -> list[str]:
         return self._outermost(net, lambda run: run.first >= self.runs[cut].first)
 
-    def _outermost(self, net: nn.Module, wanted: Callable[[Run], bool]) -> list[str]:
-        """A submodule that holds no tensor stays on both sides."""
+    def _outermost(self, net: nn.Module, wanted: Callable[[ModuleRun], bool]) -> list[str]:
+        """Return the outermost submodules that are `wanted` and hold tensors. Those with none run in both parts."""
         found: list[str] = []
         for name, run in self.runs.items():
             inside = any(name.startswith(f"{outer}.") for outer in found)
@@ -77,7 +77,7 @@ class Survey:
         return found
 
     def weights(self, net: nn.Module, cut: str) -> tuple[set[Tensor], set[Tensor]]:
-        """Those of the trunk and those of the head. A layer that runs on both sides is in both."""
+        """Return the trunk's parameters and the head's. A layer that runs on both sides of the cut is in both sets."""
         trunk: set[Tensor] = set()
         head: set[Tensor] = set()
         start = self.runs[cut].first
@@ -91,25 +91,28 @@ class Survey:
         return trunk, head
 
 
-def survey(net: nn.Module, example: Tensor) -> Survey:
-    found, clock = Survey(), count()
+def record_timeline(net: nn.Module, example: Tensor) -> Timeline:
+    """Run `net` once, and note when each submodule starts and ends."""
+    timeline = Timeline()
+    clock = count()
     inputs: dict[str, _Record] = {}
     outputs: list[tuple[str, _Record]] = []
 
     def starts(name: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        tensors = tensors_in((args, kwargs))
         inputs[name] = _Record(tensors)
-        now, size = next(clock), tensors[0].numel() if tensors else 0
-        found.called.add(name)
-        for outer in with_outer(name):
-            found.runs.setdefault(outer, Run(now, now, counter.get_total_flops(), size))
+        now = next(clock)
+        size = tensors[0].numel() if tensors else 0
+        timeline.called.add(name)
+        for outer in with_parents(name):
+            timeline.runs.setdefault(outer, ModuleRun(now, now, counter.get_total_flops(), size))
 
     def ends(name: str, module: nn.Module, args: Any, output: Any) -> None:
-        found.runs[name].changes_input |= inputs[name].is_changed()
+        timeline.runs[name].changes_input |= inputs[name].is_changed()
         outputs.append((name, _Record(output)))
         now = next(clock)
-        for outer in with_outer(name):
-            found.runs[outer].last = now
+        for outer in with_parents(name):
+            timeline.runs[outer].last = now
 
     hooks = []
     for name, module in list(net.named_modules())[1:]:
@@ -122,24 +125,24 @@ def survey(net: nn.Module, example: Tensor) -> Survey:
         for hook in hooks:
             hook.remove()
     for name, record in outputs:
-        found.runs[name].output_is_changed |= record.is_changed()
-    found.flops = counter.get_total_flops()
-    return found
+        timeline.runs[name].output_is_changed |= record.is_changed()
+    timeline.flops = counter.get_total_flops()
+    return timeline
 
 
-def split(net: nn.Module, cut: str, found: Survey) -> tuple[nn.Module, nn.Module]:
+def split(net: nn.Module, cut: str, timeline: Timeline) -> tuple[nn.Module, nn.Module]:
     trunk, head = copied(net), copied(net)
-    for name in found.before(net, cut):
-        trunk.get_submodule(name).register_forward_hook(partial(_record, name, found.runs[name].output_is_changed))
+    for name in timeline.before(net, cut):
+        trunk.get_submodule(name).register_forward_hook(partial(_record, name, timeline.runs[name].output_is_changed))
         _replace(head, name, _Replayed(name))
-    for name in found.after(net, cut):
+    for name in timeline.after(net, cut):
         _replace(trunk, name, _Beyond(trunk.get_submodule(name)))
     return Trunk(trunk), Head(head)
 
 
 @dataclass
 class Features:
-    """What a trunk gives to the heads."""
+    """A trunk's output: the input batch, the recorded outputs of the submodules, and the network that made them."""
 
     x: Tensor
     records: dict[str, list[Any]]
@@ -154,15 +157,15 @@ class Features:
 
 
 class _Side(nn.Module):
-    """It shares the network's registers, so that the weights keep the names that they have there."""
+    """A trunk or a head. It shares the network's dicts of modules and tensors, so that the weights keep their names."""
 
     net: nn.Module
 
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
         vars(self)["net"] = net
-        for register in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-            vars(self)[register] = vars(net)[register]
+        for attribute in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
+            vars(self)[attribute] = vars(net)[attribute]
 
     def _run(self, x: Tensor) -> Tensor:
         self.net.training = self.training
@@ -183,7 +186,7 @@ class Trunk(_Side):
 
 class Head(_Side):
     def forward(self, features: Features) -> Tensor:
-        token = _PLAYING.set((features.source, {name: iter(own) for name, own in features.records.items()}))
+        token = _PLAYING.set((features.source, {name: iter(kept) for name, kept in features.records.items()}))
         try:
             return self._run(features.x)
         finally:
@@ -191,11 +194,11 @@ class Head(_Side):
 
 
 class _AtTheCut(BaseException):
-    """Ends the trunk's run. It is no Exception, so that the network's own code does not catch it."""
+    """Raised to stop the trunk at the cut. As a BaseException, it passes any `except Exception` in the network."""
 
 
 class _Beyond(nn.Module):
-    """In the trunk, a submodule of the head. Its settings can still be read, but it has no weights."""
+    """Stands in the trunk for a submodule of the head. It has no weights, but its attributes can still be read."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
@@ -209,7 +212,7 @@ class _Beyond(nn.Module):
 
 
 class _Replayed(nn.Module):
-    """In a head, a submodule of the trunk. While the head runs, its attributes are those of the real one."""
+    """Stands in a head for a submodule of the trunk. It returns the recorded output, and has the real attributes."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -242,7 +245,7 @@ def _cloned(value: Any) -> Any:
 
 
 def _replace(net: nn.Module, name: str, new: nn.Module) -> None:
-    """Under each name that the submodule has."""
+    """Replace a submodule, under every name that it has in `net`."""
     old = net.get_submodule(name)
     for alias in [alias for alias, module in net.named_modules(remove_duplicate=False) if module is old]:
         net.set_submodule(alias, new)

@@ -1,7 +1,7 @@
-"""Several heads' layers side by side as one layer.
+"""Joins the same layer of several heads into one layer, called a stack, so that the heads run in one call.
 
-A stack of S layers takes the S inputs joined along the channels, (N, S * C, ...), and its tensors are theirs joined
-along the first axis. Nothing mixes the members, so each learns and predicts as it would alone.
+A stack of S layers takes their S inputs concatenated along the channels, (N, S * C, ...). Its weights are theirs,
+concatenated along the first axis. Nothing mixes the heads, so each one learns and predicts as it would alone.
 """
 
 from collections.abc import Sequence
@@ -62,5 +62,5 @@ def stack(layers: Sequence[nn.Module], one_input: bool = False) -> nn.Module:
 
 
 def unstack(joined: nn.Module, layer: nn.Module, slot: int, size: int) -> None:
-    """Copy the tensors of one slot back into its layer."""
+    """Copy the tensors at position `slot` of a stack of `size` layers back into `layer`."""
     layer.load_state_dict({name: t.chunk(size)[slot] if t.ndim else t for name, t in joined.state_dict().items()})

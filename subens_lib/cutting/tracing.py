@@ -1,8 +1,9 @@
-"""A network as a `torch.fx` graph, and the places where one tensor carries all of its state."""
+"""Traces a network into a `torch.fx` graph, and finds the values that cross each position in that graph."""
 
 import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,11 +14,11 @@ from ..support.runtime import TORCH_STATE
 
 
 class UntraceableError(ValueError):
-    pass
+    """`torch.fx` cannot represent this network faithfully."""
 
 
 class _Proxy(fx.Proxy):
-    """`torch.fx` reads `a += b` as `a = a + b`. Here every other name for that tensor sees the sum too."""
+    """`torch.fx` treats `a += b` as `a = a + b`. This proxy also updates every other name for the same tensor."""
 
     def _update(self, operation: Callable[[Any, Any], fx.Proxy], other: Any) -> fx.Proxy:
         self.node = operation(self, other).node
@@ -38,13 +39,14 @@ class _Proxy(fx.Proxy):
 
 
 class _Tracer(fx.Tracer):
-    """While it works, `torch.fx` sends it the modules of every thread. It lets those of the others pass."""
+    """During a trace, `torch.fx` intercepts the modules of all threads. This tracer lets other threads run normally."""
 
     proxy_buffer_attributes = True
 
     def __init__(self, enter: Callable[[str], bool]) -> None:
         super().__init__()
-        self.enter, self.thread = enter, threading.get_ident()
+        self.enter = enter
+        self.thread = threading.get_ident()
         self.failed: str | None = None
 
     def create_args_for_root(self, *args: Any, **kwargs: Any) -> Any:
@@ -52,7 +54,7 @@ class _Tracer(fx.Tracer):
         return (lambda root, x: root._call_impl(x)), [self.root, self.create_proxy("placeholder", "x", (), {})]
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
-        # An update of a buffer has to reach the buffer, which the plain proxy leaves to the proof of the cut.
+        # A buffer gets the plain proxy, since updates must reach the buffer itself. Checking the cut catches errors.
         return fx.Proxy(node, self) if node.op == "get_attr" else _Proxy(node, self)
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
@@ -76,10 +78,10 @@ class _Tracer(fx.Tracer):
 def trace(
     net: nn.Module, enter: Callable[[str], bool] = lambda name: True, example: Any = None, whole: bool = False
 ) -> fx.Graph:
-    """The graph of `net` in its present mode, going into the submodules whose names `enter` accepts.
+    """Trace `net` in its current mode, going inside the submodules whose names `enter` accepts.
 
-    A submodule that cannot be traced stays closed, unless `whole` is asked for. Tracing may add constants to `net`, so
-    pass a copy.
+    A submodule that cannot be traced becomes a single node, or raises UntraceableError if `whole` is set. Tracing may
+    add constants to `net`, so pass a copy.
     """
     if not isinstance(example, Tensor | None):
         raise UntraceableError("only a network that takes one tensor is traced")
@@ -96,7 +98,7 @@ def trace(
                 raise UntraceableError(f"torch.fx cannot trace this {type(net).__name__} ({error})") from error
             opaque.add(tracer.failed)
         finally:
-            for module, before in attributes:  # a `forward` that keeps a value in an attribute has kept a proxy
+            for module, before in attributes:  # remove the proxies that a `forward` has stored in attributes
                 for name in [name for name, value in vars(module).items() if isinstance(value, fx.Proxy)]:
                     vars(module)[name] = before.get(name)
     if net.training:
@@ -111,19 +113,19 @@ def trace(
 
 
 class _NoViewIsUpdated(fx.Interpreter):
-    """In the graph, `a += b` does not reach a view of `a`. Whether that shows in the outputs depends on the input."""
+    """Refuses a graph that reads a view of `a` after `a += b`, because the traced view would miss the update."""
 
     def run_node(self, n: fx.Node) -> Any:
         if "updates" in n.meta and isinstance(target := self.env[n.all_input_nodes[0]], Tensor):
             needed = [value for node, value in self.env.items() if any(user > n for user in node.users)]
-            memory = [leaf.untyped_storage().data_ptr() for leaf in tree_leaves(needed) if isinstance(leaf, Tensor)]
+            memory = [leaf.untyped_storage().data_ptr() for leaf in tensors_in(needed)]
             if target.untyped_storage().data_ptr() in memory:
                 raise UntraceableError("a tensor is updated in place, and read later through a view")
         return super().run_node(n)
 
 
 def _drop_side_branches(graph: fx.Graph, net: nn.Module) -> None:
-    """Remove what does not lead to the logits, unless it may work in place."""
+    """Remove the nodes that do not lead to the logits, except those that may change a tensor in place."""
     for node in reversed(list(graph.nodes)):
         if node.users or node.op in ("placeholder", "output"):
             continue
@@ -144,52 +146,54 @@ def owner(node: fx.Node) -> str | None:
     return str(node.target) if node.op in ("call_module", "get_attr") else None
 
 
-def starts(graph: fx.Graph) -> dict[str, int]:
-    """For each submodule, outer before inner, the position of its first node."""
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def start_positions(graph: fx.Graph) -> dict[str, int]:
+    """Return the position of each submodule's first node. Outer submodules come before inner ones."""
     found: dict[str, int] = {}
     for position, node in enumerate(graph.nodes):
         for scope in scopes(node):
             # A ModuleList is never called, so it only shows in the names of its items.
-            for name in with_outer(scope):
+            for name in with_parents(scope):
                 found.setdefault(name, position)
     return found
 
 
-def with_outer(name: str) -> list[str]:
-    """The submodules that hold the one called `name`, outermost first, and then itself."""
+def with_parents(name: str) -> list[str]:
+    """Turn "a.b.c" into ["a", "a.b", "a.b.c"]."""
     parts = name.split(".")
     return [".".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
 
 
-def crossings(graph: fx.Graph) -> Iterator[list[fx.Node]]:
-    """For each position, the values that are computed before it and needed from it on."""
+def live_values(graph: fx.Graph) -> list[list[fx.Node]]:
+    """For each position, list the values that are computed before it and needed at or after it."""
     order = {node: position for position, node in enumerate(graph.nodes)}
-    last_use = {node: max(map(order.__getitem__, node.users), default=0) for node in graph.nodes}
-    live: list[fx.Node] = []
+    last_use = {node: max((order[user] for user in node.users), default=0) for node in graph.nodes}
+    live: list[list[fx.Node]] = [[]]
     for position, node in enumerate(graph.nodes):
-        live = [value for value in live if last_use[value] >= position]
-        yield live
-        if node.op != "get_attr":
-            live = [*live, node]
+        computed = [] if node.op == "get_attr" else [node]
+        live.append([value for value in live[-1] + computed if last_use[value] > position])
+    return live
 
 
-def chain(module: nn.Module) -> list[nn.Module] | None:
-    """The layers of a module that only applies layers of `torch.nn` one after another, in either mode; else None."""
-    found = []
-    for part in module.modules():
-        if part._forward_hooks or part._forward_pre_hooks:
-            return None
+def as_layer_list(module: nn.Module) -> list[nn.Module]:
+    """Return the layers of a module that only applies `torch.nn` layers in sequence, in both modes. Otherwise []."""
+    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+        return []
+    layers = {}
     was_training = module.training
     try:
         for mode in (True, False):
-            *nodes, _ = everything = list(trace(module.train(mode)).nodes)
-            if any(node.args != (before,) or node.kwargs for before, node in zip(nodes, everything[1:], strict=True)):
-                return None
-            if any(node.op != "call_module" for node in nodes[1:]):
-                return None
-            found.append([module.get_submodule(str(node.target)) for node in nodes[1:]])
+            nodes = list(trace(module.train(mode)).nodes)
+            calls = nodes[1:-1]
+            is_sequence = all(node.args == (before,) and not node.kwargs for before, node in pairwise(nodes))
+            if not is_sequence or any(node.op != "call_module" for node in calls):
+                return []
+            layers[mode] = [module.get_submodule(str(node.target)) for node in calls]
     except ValueError:
-        return None
+        return []
     finally:
         module.train(was_training)
-    return found[0] if found[0] == found[1] else None
+    return layers[True] if layers[True] == layers[False] else []

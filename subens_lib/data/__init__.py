@@ -1,1 +1,1 @@
-"""A user's arrays, loaders, tables and image folders, as checked tensors."""
+"""Turns a user's arrays, loaders, tables and image folders into checked tensors."""

@@ -1,4 +1,4 @@
-"""What a column's cells stand for: numbers, or texts. Each distinct cell is looked at once."""
+"""Interprets the cells of a column as numbers or as text. Each distinct value is parsed only once."""
 
 import re
 from collections.abc import Collection
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a")
-"""What stands for a missing number. Among texts these are texts: NA is also Namibia."""
+"""The spellings of a missing number. In a text column they are ordinary values, since NA can mean Namibia."""
 _TRUTHS = {"true": "1", "false": "0"}
 _PLAIN = re.compile(r"[-+]?(0|[1-9]\d*)?(\.\d*)?(e[-+]?\d{1,3})?", re.IGNORECASE)
 _DRESSED = re.compile(r"[-+\u2212(]?(?:[A-Z]{0,2}[$€£¥₹] ?)?[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*[%$€£¥₹]?\)?")
@@ -22,13 +22,13 @@ class Notation:
     thousands: str | None = None
 
     def plain(self, texts: pd.Series) -> pd.Series:
-        """As Python writes numbers. Under decimal commas, a stray point must not pass for a decimal point."""
+        """Rewrite numbers as Python writes them. With decimal commas, a stray point is made unreadable as a number."""
         if self.thousands:
             texts = texts.str.replace(self.thousands, "")
         return texts.str.translate(str.maketrans(",.", ".,")) if self.decimal == "," else texts
 
     def advice(self, cell: str) -> str | None:
-        """What to do about a number that is written in another way. None if `cell` is no number."""
+        """Say how to read a number that is written in another notation. Return None if `cell` is not a number."""
         if not _DRESSED.fullmatch(cell):
             return None
         if not re.fullmatch(r"[-+]?[\d.,'\s]+", cell):
@@ -45,7 +45,7 @@ class Notation:
 
 
 class Cells:
-    """A column as its distinct `texts`, and for each row the position of its own among them."""
+    """A column, stored as its distinct `texts` and, in `codes`, the position of each row's text among them."""
 
     def __init__(self, column: pd.Series) -> None:
         if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
@@ -56,13 +56,13 @@ class Cells:
         self.counts = np.bincount(self.codes, minlength=len(texts))
 
     def numbers(self, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
-        """For each of `texts`: its number, which is NaN if it is empty or no number, and whether it is no number."""
+        """Return two arrays over `texts`: each one's number or NaN, and whether it is neither a number nor empty."""
         lower = self.texts.str.lower()
         values = pd.to_numeric(notation.plain(lower.map(lambda text: _TRUTHS.get(text, text))), errors="coerce")
         return values.to_numpy(float), (values.isna() & ~lower.isin(EMPTY)).to_numpy()
 
     def are_mostly_numbers(self, notation: Notation, empty: Collection[str] = EMPTY) -> bool:
-        """However they are written. Cells that are `empty` do not count."""
+        """Whether most cells are numbers, in any notation. Cells that are `empty` do not count."""
         values, is_text = self.numbers(notation)
         is_number = ~np.isnan(values)
         is_number[is_text] = [notation.advice(text) is not None for text in self.texts[is_text]]
@@ -76,7 +76,7 @@ class Cells:
 
 
 def text_of(value: Any) -> str:
-    """An empty cell is "", and 3.0 is "3": pandas makes floats of whole numbers beside an empty cell."""
+    """Return a cell as text. 3.0 becomes "3", because pandas turns a column of integers with gaps into floats."""
     if isinstance(value, str):
         return value.strip()
     if pd.api.types.is_scalar(value) and pd.isna(value):
@@ -85,5 +85,5 @@ def text_of(value: Any) -> str:
 
 
 def identity(label: str) -> str | Decimal:
-    """Equal for two spellings of one number, such as 1 and 1.0. A code such as 007 is text."""
+    """Return a key that is equal for two spellings of one number, such as 1 and 1.0. A code such as 007 is text."""
     return Decimal(label) if _PLAIN.fullmatch(label) and re.match(r"[-+]?\.?\d", label) else label

@@ -1,4 +1,4 @@
-"""A CSV file as a DataFrame. pandas reads the numbers, and every other cell stays the text that it was."""
+"""Reads a CSV file into a DataFrame. pandas parses the numbers, and every other cell keeps its text."""
 
 import csv
 import logging
@@ -14,11 +14,11 @@ import pandas as pd
 from .cells import EMPTY, Cells, Notation
 
 SEPARATORS = ("\t", ";", "|", ",")
-"""Where two fit, the earlier is taken: commas are also found in names and numbers."""
+"""If two fit equally well, the earlier one is used. The comma is last, because it also occurs in names and numbers."""
 SAMPLE = 200
 _SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
 TITLE = "If a title stands above the header, pass skiprows=1, or as many lines as it has"
-_SEPARATOR = "If the separator is no comma, semicolon or tab, pass sep=, such as sep=r'\\s+' for spaces"
+_SEPARATOR = "If the separator is not a comma, semicolon or tab, pass sep=, such as sep=r'\\s+' for spaces"
 log = logging.getLogger("subens")
 
 
@@ -30,7 +30,7 @@ class CsvFile:
             self.options["sep"] = max(SEPARATORS, key=self._fit_of)
         self.sample = self._read(nrows=min(SAMPLE, options.get("nrows") or SAMPLE), skipfooter=0, dtype=str)
         self.names = {str(name).strip(): name for name in self.sample}
-        """The columns, and what pandas calls them."""
+        """Maps each column's name, without surrounding spaces, to its name in pandas."""
         if len(self.sample.columns) < least_columns:
             raise ValueError(f"{path} needs an input column and a target column, but has one. {_SEPARATOR}. {TITLE}")
         self._check_header(given={"names", "header"} & set(options))
@@ -57,7 +57,7 @@ class CsvFile:
         frame = self._read(dtype=types, na_values=empty)
         frame.columns, frame.index = list(self.names), pd.RangeIndex(1, len(frame) + 1)
         for name in (name for name in frame if frame[name].dtype == object):
-            frame[name] = pd.Categorical.from_codes(*pd.factorize(frame[name]), validate=False)  # looked through once
+            frame[name] = pd.Categorical.from_codes(*pd.factorize(frame[name]), validate=False)  # quicker to scan
         filled = {name: ~is_blank(frame[name]) for name in frame}
         for name in (name for name in self.names if _is_unnamed(name)):
             if filled[name].any():
@@ -78,7 +78,7 @@ class CsvFile:
         options = self.options
         skipped, header = options.get("skiprows") or 0, options.get("header", None if "names" in options else 0)
         if not isinstance(skipped, int) or not isinstance(header, int | None) or "on_bad_lines" in options:
-            raise ValueError("lines cannot be told after on_bad_lines, or a list for skiprows or header")
+            raise ValueError("lines is not available with on_bad_lines, or with a list for skiprows or header")
         separator, starts, start = options.get("sep") or options["delimiter"], [], 1
         with self.path.open(encoding=options.get("encoding") or "utf-8-sig", newline="") as file:
             reader = csv.reader(file, delimiter=separator if len(separator) == 1 else ",")
@@ -101,7 +101,7 @@ class CsvFile:
         return [*usual, *(given if pd.api.types.is_list_like(given) else [given])]
 
     def _fit_of(self, separator: str) -> tuple[float, bool]:
-        """The share of the first rows that it splits as it splits the header, and whether it splits the header."""
+        """Score a separator: the share of the first rows that it splits, and whether it splits the header."""
         layout = ("encoding", "encoding_errors", "skiprows", "comment", "quotechar", "quoting", "compression")
         options = {key: value for key, value in self.options.items() if key in layout}
         if isinstance(header := self.options.get("header"), int) and header:
@@ -118,13 +118,13 @@ class CsvFile:
                 **options,
             )
         except ValueError:
-            return 0, False  # the real reading names the cause
+            return 0, False  # `_read` will report the cause
         return (rows.iloc[1:, 1:] != "").any(axis=1).sum() / SAMPLE, rows.shape[1] > 1
 
     def _read(self, **changes: Any) -> pd.DataFrame:
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # of mixed types, which are dealt with, and of the choice of engine
+                warnings.simplefilter("ignore")  # pandas warns of mixed types, which we handle, and of its engine
                 warnings.filterwarnings("error", "Length of header", pd.errors.ParserWarning)
                 return pd.read_csv(self.path, **self.options | changes)
         except UnicodeError as error:

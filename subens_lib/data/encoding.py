@@ -1,4 +1,4 @@
-"""A table with text, booleans and empty cells as rows of numbers, in a way that can be saved and done again."""
+"""Encodes a table with text, booleans and empty cells as numbers. The encoding can be saved and applied to new rows."""
 
 import logging
 import math
@@ -12,9 +12,9 @@ import pandas as pd
 from .cells import Cells, Notation
 
 MOST_VALUES = 64
-"""Of a text column, only so many of the commonest get a column of their own."""
+"""At most this many values of a text column, the commonest, get a one-hot column."""
 MEDIAN_OF = 20_000
-"""At most, evenly spaced."""
+"""A median is computed from at most this many evenly spaced rows."""
 FEW = 20
 log = logging.getLogger("subens")
 
@@ -23,10 +23,10 @@ log = logging.getLogger("subens")
 class Column:
     name: str
     fill: float | None = None
-    """For numbers, the median, which stands in for an empty cell."""
+    """The median of a numeric column, which replaces its empty cells."""
     marks_empty: bool = False
     values: tuple[str, ...] = ()
-    """For text. A column with neither `fill` nor `values` is left out."""
+    """The one-hot values of a text column. A column with neither `fill` nor `values` is left out."""
 
     @property
     def names(self) -> list[str]:
@@ -42,7 +42,7 @@ class Encoding:
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, notation: Notation, source: str, texts: Collection[str] = ()) -> Self:
-        """`texts` names the columns that are text even if they look like numbers. It says what it will do."""
+        """Choose each column's encoding, and report it in a warning. The columns in `texts` are always text."""
         learnt = [_learn(frame[name], notation, source, name in texts) for name in frame]
         if notes := [f"{column.name!r} {note}" for column, note in learnt if note]:
             log.warning("%s: %s.", source, "; ".join(notes))
@@ -65,7 +65,7 @@ class Encoding:
         return [column.name for column in self.columns if column.names]
 
     def apply(self, frame: pd.DataFrame, source: str, kind: type = np.float64) -> np.ndarray:
-        """(rows, len(names)). The columns of `frame` are found by name."""
+        """Encode `frame` as an array of (rows, len(names)). Its columns are found by name."""
         positions(self.needs, list(frame.columns), source)
         x: np.ndarray = np.empty((len(frame), len(self.names)), kind, order="F")  # much faster to fill by the column
         start = 0
@@ -81,7 +81,8 @@ class Encoding:
                 own[:, 1] = empty
             elif empty.any():
                 log.warning(
-                    "%s is empty, unlike any in training. It gets the median.", where(frame[column.name], empty, source)
+                    "%s is empty, but none was in training. It gets the median.",
+                    where(frame[column.name], empty, source),
                 )
         return np.ascontiguousarray(x)
 
@@ -102,7 +103,7 @@ def positions(wanted: list[str], given: list[str], source: str) -> list[int]:
 
 
 def numbers(column: pd.Series, notation: Notation, source: str) -> np.ndarray:
-    """As float64, with NaN for an empty cell. Any other cell that is no finite number is refused."""
+    """Return a column as float64, with NaN for empty cells. Refuse any other cell that is not a finite number."""
     if column.dtype.kind in "biuf":
         values = column.to_numpy(float, na_value=np.nan)
         bad = np.abs(values) > np.finfo(np.float32).max
@@ -167,6 +168,6 @@ def _one_hot(cells_of: pd.Series, column: Column, source: str) -> np.ndarray:
     unseen = cells.texts[~is_value.any(1)].tolist()
     if unseen and len(column.values) < MOST_VALUES:
         log.warning(
-            "%s: %r has %s, which training had not. They match none of its values.", source, column.name, unseen[:5]
+            "%s: %r has the values %s, unseen in training. They are encoded as zeros.", source, column.name, unseen[:5]
         )
     return is_value[cells.codes]

@@ -1,4 +1,4 @@
-"""A folder with one subfolder of images per class."""
+"""Reads a folder that has one subfolder of images per class."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ from .meaning import Meaning
 log = logging.getLogger("subens")
 
 KEPT_BYTES = 2**30
-"""Of decoded images, for each data set. Those beyond it are decoded each time."""
+"""The size of each data set's cache of decoded images. Images that do not fit are decoded on every use."""
 NO_LABEL = -1
 _FORMATS = ("JPEG", "MPO", "JPEG2000", "PNG", "BMP", "DIB", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "PPM", "TGA")
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
@@ -29,10 +29,26 @@ _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation",
 def read_images(
     folder: str | os.PathLike[str], size: int = 32, channels: int = 3, *, classes: Sequence[str] | None = None
 ) -> ImageFolder:
-    """A `Dataset` of (image, label), decoded when first needed. Its `classes` are the subfolders' names, in order.
+    """Read a folder that has one subfolder of images per class.
 
-    Each image is turned upright, laid on white, cropped to its central square and scaled to `size`, in [0, 1]. With
-    the `classes` of another folder, it gets that folder's labels. It may then lack some, or have no subfolders at all.
+    Each image is turned upright, laid on white if it is transparent, cropped to its central square and resized. It is
+    decoded when first needed. Files that are not images are skipped, with a warning.
+
+    Args:
+        folder: The folder that holds the subfolders.
+        size: The height and width of the returned images, in pixels.
+        channels: 3 for colour, or 1 for greyscale.
+        classes: The `classes` of an earlier data set or of an ensemble, so that labels are numbered in the same way.
+            The folder may then lack some classes. It may also hold images with no subfolders, whose label is -1.
+
+    Returns:
+        A torchvision `ImageFolder` of (image, label), which `fit`, `calibrate` and `predict` accept. An image is a
+        float32 tensor of (channels, size, size) in [0, 1]. A label is a position in the data set's `classes`, which by
+        default are the subfolders' names in sorted order.
+
+    Example:
+        >>> train = read_images("photos/train", size=64)
+        >>> test = read_images("photos/test", size=64, classes=train.classes)
     """
     checks.whole("size", size, 1, 4096)
     if channels not in (1, 3):
@@ -43,8 +59,13 @@ def read_images(
 
 
 class _Images(ImageFolder):
+    """The (image, label) pairs from `read_images`. `samples` lists (path, label), and `skipped` the unused files."""
+
     def __init__(self, folder: Path, size: int, channels: int, classes: list[str] | None) -> None:
-        self.folder, self.size, self.channels, self._wanted = folder, size, channels, classes
+        self.folder = folder
+        self.size = size
+        self.channels = channels
+        self._wanted = classes
         self.skipped: list[Path] = []
         self._kept: dict[str, Tensor] = {}
         self._endings = {ending for ending, kind in Image.registered_extensions().items() if kind in _FORMATS}
@@ -68,7 +89,7 @@ class _Images(ImageFolder):
         if self._wanted is None and len(names) < 2:
             raise ValueError(
                 f"{directory} must hold one subfolder per class, and at least two, but it has {names}. "
-                "For a second folder, pass classes=, those of the first"
+                "For a second folder, pass the first one's classes as classes="
             )
         if unknown := [name for name in names if self._wanted and name not in self._wanted]:
             raise ValueError(f"{directory} has the subfolders {unknown[:10]}, which are not among {self._wanted}")
@@ -117,7 +138,7 @@ def _decode(path: str, size: int, mode: str) -> Tensor:
 
 
 def _in_bytes(image: Image.Image, path: str) -> Image.Image:
-    """Pillow's own conversion would clip deeper pixels at 255, and turn those from 0 to 1 black."""
+    """Scale 16-bit, 32-bit and float pixels to bytes. Pillow would clip them at 255, and turn floats up to 1 black."""
     if not image.mode.startswith(("I", "F")):
         return image
     pixels = torch.from_numpy(np.asarray(image).astype(np.float32))

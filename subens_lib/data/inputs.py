@@ -1,4 +1,4 @@
-"""Turn a user's arrays into tensors, and refuse what cannot be learnt from."""
+"""Converts a user's arrays to tensors, and refuses data that cannot be trained on."""
 
 import logging
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
 
 
 def as_batch(values: Any, name: str) -> Any:
-    """A tensor, or for a mapping, its tensors less the labels."""
+    """Convert an array to a tensor, or a mapping to named tensors without its labels. `name` is used in errors."""
     if isinstance(values, Named):
         return values
     if not isinstance(values, Mapping):
@@ -50,7 +50,7 @@ def as_batch(values: Any, name: str) -> Any:
 
 
 def as_example(example: Any, net: nn.Module) -> Tensor:
-    """Two rows of `example`, in the type and on the device of `net`."""
+    """Return two rows of `example`, with the dtype and on the device of `net`."""
     if not isinstance(net, nn.Module):
         raise TypeError(f"the network must be a torch.nn.Module, not {type(net).__name__}")
     if example is None:
@@ -62,19 +62,19 @@ def as_example(example: Any, net: nn.Module) -> Tensor:
     x = as_input(x[[0, min(1, len(x) - 1)]])
     # Cast first, since MPS has no float64.
     x = each(x, lambda tensor: tensor.to(weight.dtype) if tensor.is_floating_point() else tensor).to(weight.device)
-    if isinstance(x, Tensor) and not x.is_floating_point() and _takes_quantities(net, x.to(weight.dtype)):
+    if isinstance(x, Tensor) and not x.is_floating_point() and _takes_floats(net, x.to(weight.dtype)):
         return x.to(weight.dtype)
     return x
 
 
 def holds_bytes(example: Any) -> bool:
-    """Whether these are images of bytes, which stand for their values over 255."""
+    """Whether `example` is a batch of uint8 images, which are divided by 255 before use."""
     x = as_batch(example, "example")
     return bool(x.ndim == 4 and x.dtype == torch.uint8)
 
 
-def _takes_quantities(net: nn.Module, x: Tensor) -> bool:
-    """Whether whole numbers are measurements to `net`, and not the positions of words, say."""
+def _takes_floats(net: nn.Module, x: Tensor) -> bool:
+    """Whether `net` treats its input as continuous values, and not as indices such as token ids."""
     try:
         with torch.enable_grad():
             x = x.clone().requires_grad_()
@@ -86,7 +86,7 @@ def _takes_quantities(net: nn.Module, x: Tensor) -> bool:
 
 
 def like_example(x: Any, example: Tensor) -> Any:
-    """`x` in the type that the network takes. Images held as bytes stay so until they are used."""
+    """Convert `x` to the dtype of `example`. Images of uint8 stay so until they are used, to save memory."""
     x = as_batch(x, "x")
     if isinstance(example, Named):
         if missing := sorted(set(example.tensors) - set(tensors_of(x))):
@@ -98,7 +98,7 @@ def like_example(x: Any, example: Tensor) -> Any:
 
 
 def warn_of_lost_digits(rows: Any, name: str) -> None:
-    """float32 keeps about seven digits, which is too few for a column such as 1.7e9 + 100 x."""
+    """Warn of a column, such as 1.7e9 + 100 x, that varies only beyond the seven digits that float32 keeps."""
     spacing = max(1, len(rows) // 10_000)
     if isinstance(rows, pd.DataFrame):
         sample = rows.iloc[::spacing]
@@ -112,13 +112,13 @@ def warn_of_lost_digits(rows: Any, name: str) -> None:
 
 
 def white_level(pixels: Tensor, name: str) -> int:
-    """1 or 255, for pixels that are not bytes. They may overshoot a little, as resampling leaves them."""
+    """Return the value of white, 1 or 255, for pixels that are not bytes. Resampled pixels may overshoot a little."""
     low, high = float(pixels.min()), float(pixels.max())
     white = 1 if high < 1.5 else 255
     in_range = low >= -0.2 * white and high <= 1.5 * white
     if in_range and (low < 0 or high > white):
         in_range = bool((pixels - pixels.clamp(0, white)).abs().mean() < 0.005 * white)
-    # Fractions that seldom pass 1, or stay far below 255, are on neither scale.
+    # Fractional values that rarely exceed 1, or that all stay far below 255, fit neither scale.
     is_unclear = white == 255 and (high < 16 or (pixels > 1.5).float().mean() < 0.001) and bool(pixels.frac().any())
     if not in_range or is_unclear:
         raise ValueError(f"the pixels of {name} must run from 0 to 1 or to 255, not {low:g} to {high:g}: rescale them")
@@ -140,7 +140,7 @@ def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:
     if isinstance(values, Named):
         for key, tensor in values.tensors.items():
             check_finite(tensor, f"{name}[{key!r}]", first_row)
-    elif values.is_floating_point() and not values.sum().isfinite():  # the sum is the quick way to see that all is well
+    elif values.is_floating_point() and not values.sum().isfinite():  # a finite sum quickly rules out bad values
         for start in range(0, len(values), 4096):
             block = values[start : start + 4096]
             bad = (~block.isfinite()).reshape(len(block), -1).any(1).nonzero()
@@ -149,7 +149,7 @@ def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:
 
 
 def as_targets(y: Any, rows: int, classes: int | None, name: str = "y", first_row: int = 0) -> Tensor:
-    """One label per row as int64, or with `classes` None, one regression target as float64."""
+    """Return (N,) int64 labels below `classes`. If `classes` is None, return (N,) float64 regression targets."""
     y = as_tensor(y, name).cpu()
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]

@@ -1,4 +1,4 @@
-"""A user's data on its way into one ensemble: matched to it by name, cast and checked."""
+"""Matches a user's data to an ensemble: orders columns and classes by name, converts types, and checks the values."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -14,27 +14,30 @@ from torch.utils.data import DataLoader, Dataset
 from . import inputs, meaning, streams
 from .encoding import positions
 from .meaning import Meaning
-from .named import LABEL_KEYS
+from .named import labels_in
 from .tables import Table
 
 log = logging.getLogger("subens")
 
 
 def unpacked(x: Any, y: Any) -> tuple[Any, Any]:
-    """A table, or a mapping with its labels, as arrays. A `y` of None then means that `x` is a stream."""
+    """Split a table, or a mapping with labels, into (x, y). If the returned `y` is None, `x` is a stream."""
     if isinstance(x, Table):
         if y is None and x.y is None:
             raise ValueError("this table has no target")
         return x.x, x.y if y is None else y
     if isinstance(x, Mapping) and y is None:
-        y = next((x[key] for key in LABEL_KEYS if key in x), None)
+        y = labels_in(x)
         if y is None:
             raise TypeError("pass y too, or put the labels in the mapping under 'labels'")
     return x, y
 
 
 def after_fit(known: Meaning, given: Meaning, keeps_trunk: bool, keeps_first: bool, regression: bool) -> Meaning:
-    """What an ensemble's numbers will stand for. Names keep their places if they come again, or their weights stay."""
+    """Return the column and class names that an ensemble has after `fit`, from its own (`known`) and the data's.
+
+    Names keep their positions if the data has the same ones, or if the weights that depend on them are kept.
+    """
     same_columns = known.columns is not None and set(known.columns) == set(given.columns or ())
     if same_columns and not (keeps_trunk and known.encoding):
         new = replace(known | given, columns=known.columns)
@@ -50,12 +53,18 @@ def after_fit(known: Meaning, given: Meaning, keeps_trunk: bool, keeps_first: bo
 
 
 class Intake:
-    """`known` is the ensemble's meaning, and `given` that of the data. `classes` is None in regression."""
+    """Prepares data for one ensemble. `known` has the ensemble's names, and `given` has those of the data.
+
+    `classes` is the number of classes, or None in regression. `can_take` tests whether the network runs on a batch.
+    """
 
     def __init__(
         self, example: Tensor, classes: int | None, known: Meaning, given: Meaning, can_take: Callable[[Tensor], bool]
     ) -> None:
-        self.example, self.classes, self.known, self.given, self.can_take = example, classes, known, given, can_take
+        self.example = example
+        self.classes = classes
+        self.known, self.given = known, given
+        self.can_take = can_take
         self._shapes = {example.shape[1:]}
         if known.reading and given.reading and known.reading.get("size") != given.reading.get("size"):
             log.warning("These images were read with %s, but those of training with %s.", given.reading, known.reading)
@@ -74,7 +83,7 @@ class Intake:
         return x, self._targets(y, len(x), row)
 
     def batches(self, x: Any) -> Iterator[Tensor]:
-        """The inputs alone, to predict from."""
+        """Yield batches of inputs without targets, for prediction."""
         known, given = self.known.classes, self.given.classes
         if known and given and given != known[: len(given)] and set(given) & set(known):
             log.warning(
@@ -101,14 +110,12 @@ class Intake:
         known, given = self.known, self.given.columns
         if not known.columns or not given:
             return x
-        if isinstance(x, pd.DataFrame) and known.encoding and set(known.encoding.needs) <= set(given):
-            x, given = known.encoding.apply(x, "x"), known.encoding.names
-        elif (
-            isinstance(x, pd.DataFrame)
-            and known.encoding
-            and not set(known.columns) & set(given) - set(known.encoding.needs)
-        ):
-            positions(known.encoding.needs, given, "x")  # which names those that it lacks as the file has them
+        if isinstance(x, pd.DataFrame) and known.encoding:
+            raw_columns = set(known.encoding.needs)
+            encoded_columns = set(known.columns) - raw_columns
+            if raw_columns <= set(given) or encoded_columns.isdisjoint(given):
+                x = known.encoding.apply(x, "x")  # this refuses a frame that lacks a raw column
+                given = known.encoding.names
         if given == known.columns:
             return x
         order = positions(known.columns, given, "x")
@@ -124,10 +131,12 @@ class Intake:
                 self.given = replace(self.given, classes=None)
             return inputs.as_targets(y, rows, None, "y", row)
         if known and (meaning.is_text(y) or (isinstance(y, pd.Series) and (meaning.labels_of(y, known) >= 0).all())):
-            names, y = np.asarray(y).reshape(-1), meaning.labels_of(y, known)
+            names = np.asarray(y).reshape(-1)
+            y = meaning.labels_of(y, known)
         elif known and given and given != known:
-            own = inputs.as_targets(y, rows, len(given), "y", row).numpy()
-            names, y = np.array(given)[own], meaning.labels_of(given, known)[own]
+            labels = inputs.as_targets(y, rows, len(given), "y", row).numpy()
+            names = np.array(given)[labels]
+            y = meaning.labels_of(given, known)[labels]
         else:
             return inputs.as_targets(y, rows, self.classes, "y", row)
         if (y < 0).any():

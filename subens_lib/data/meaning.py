@@ -1,4 +1,4 @@
-"""What the numbers stand for: the names of columns and classes, and how the files were read."""
+"""Keeps the names of columns and classes with the data, together with how its files were read."""
 
 import logging
 from dataclasses import asdict, dataclass, fields, replace
@@ -18,7 +18,7 @@ log = logging.getLogger("subens")
 
 @dataclass(frozen=True)
 class Meaning:
-    """What is not known is None."""
+    """The names and reading options of a data set or an ensemble. A field that is not known is None."""
 
     columns: list[str] | None = None
     encoding: Encoding | None = None
@@ -28,7 +28,7 @@ class Meaning:
     classes: list[str] | None = None
 
     def __or__(self, other: Self) -> Self:
-        """With all that `other` knows."""
+        """Merge the two. The fields that `other` knows take precedence."""
         known = {key.name: getattr(other, key.name) for key in fields(other)}
         return replace(self, **{key: value for key, value in known.items() if value is not None})
 
@@ -41,13 +41,13 @@ class Meaning:
         return cls(saved.get("columns"), encoding, saved.get("reading"), saved.get("classes"))
 
     def attach(self, tensor: Tensor) -> Tensor:
-        """As plain values, so that `torch.load` still takes the tensor. A slice of it has no meaning attached."""
+        """Store this on `tensor` as plain values, which `torch.load` accepts. Slices of the tensor do not keep it."""
         vars(tensor)[_TAG] = self.to_json()
         return tensor
 
 
 def of(data: Any, y: Any = None) -> Meaning:
-    """What inputs, or a data set, and their targets say of themselves."""
+    """Collect the names that come with inputs, a data set or an ensemble, and with the targets `y`."""
     if y is not None:
         return of(data) | _of_targets(y)
     if isinstance(data, Tensor):
@@ -97,7 +97,7 @@ def _of_several(parts: list[Meaning]) -> Meaning:
         named = [getattr(part, key) for part in parts if getattr(part, key)]
         if other := next((names for names in named if names != named[0]), None):
             log.warning(
-                "The joined data sets differ in their %s, %s and %s, but share their numbers.",
+                "The joined data sets have different %s, %s and %s. They are matched by position.",
                 key,
                 named[0][:10],
                 other[:10],

@@ -1,6 +1,6 @@
-"""Several inputs under their names, as a Hugging Face model takes them."""
+"""A batch of several named input tensors, as a Hugging Face model takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ LABEL_KEYS = ("labels", "label")
 
 
 class Named:
-    """Tensors with the same rows. It has the few methods of a tensor that a batch needs, and passes for one."""
+    """Tensors with the same number of rows. It has the few tensor methods needed to be used in place of a batch."""
 
     ndim = 0
     dtype = None
@@ -44,6 +44,10 @@ class Named:
 
     def is_floating_point(self) -> bool:
         return False
+
+
+def labels_in(batch: Mapping[str, Any]) -> Any:
+    return next((batch[key] for key in LABEL_KEYS if key in batch), None)
 
 
 def tensors_of(x: Tensor | Named) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Data that is read a batch at a time: a `Dataset`, a `DataLoader` or any collection of (x, y) batches."""
+"""Reads streams. A stream is a `Dataset`, a `DataLoader` or any collection of (x, y) batches."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 from ..support.runtime import seeded
-from .named import LABEL_KEYS, Named
+from .named import Named, labels_in
 
 log = logging.getLogger("subens")
 
 Check = Callable[[Any, Any, int], tuple[Tensor, Tensor]]
-"""(x, y, the number of the first row) to checked tensors."""
+"""Turns (x, y, the number of the batch's first row) into checked tensors. Error messages use the row number."""
 
 
 def as_loader(data: Any, batch_size: int, shuffle: bool) -> Iterable[Any]:
@@ -31,7 +31,7 @@ def as_loader(data: Any, batch_size: int, shuffle: bool) -> Iterable[Any]:
 
 
 def is_list_of_batches(data: Any) -> bool:
-    """As against a list of rows, or a pair (x, y)."""
+    """Whether `data` is a list of batches, rather than a list of rows or one pair (x, y)."""
     last = data[-1] if isinstance(data, tuple | list) and data else None
     if isinstance(last, tuple | list) and len(last) == 2:
         return isinstance(last[0], Mapping) or np.ndim(last[0]) > max(1, np.ndim(last[1]))
@@ -39,14 +39,14 @@ def is_list_of_batches(data: Any) -> bool:
 
 
 def as_pair(validation: Any) -> tuple[Any, Any]:
-    """(x, y), or a stream or a table and None."""
+    """Return (x, y) for a pair of arrays, and (validation, None) for a stream or a table."""
     if isinstance(validation, tuple | list) and len(validation) == 2 and not is_list_of_batches(validation):
         return validation[0], validation[1]
     return validation, None
 
 
 def warn_of_disorder(loader: Any) -> None:
-    """Predictions come in the loader's order, which its user will take for that of the data set."""
+    """Warn if a loader reorders or drops rows, because the predictions would then not line up with its data set."""
     if not isinstance(loader, DataLoader):
         return
     batches = loader.batch_sampler
@@ -61,8 +61,8 @@ def warn_of_disorder(loader: Any) -> None:
 def pairs(loader: Iterable[Any], check: Check) -> Iterator[tuple[Tensor, Tensor]]:
     row = 0
     for batch in loader:
-        if isinstance(batch, Mapping):
-            batch = next(((batch, batch[key]) for key in LABEL_KEYS if key in batch), batch)
+        if isinstance(batch, Mapping) and labels_in(batch) is not None:
+            batch = batch, labels_in(batch)
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise TypeError(
                 "each batch must be a pair (x, y), or a mapping with 'labels', "
@@ -73,14 +73,14 @@ def pairs(loader: Iterable[Any], check: Check) -> Iterator[tuple[Tensor, Tensor]
         yield x, y
 
 
-def survey(loader: Iterable[Any], check: Check) -> tuple[list[int], Tensor]:
-    """Read everything once, so that a bad row stops the work before it starts. Gives the batches' sizes and targets."""
+def check_all(loader: Iterable[Any], check: Check) -> tuple[list[int], Tensor]:
+    """Read a stream once, so that a bad row is found before training. Return the batch sizes and all the targets."""
     targets = [y.clone() for _, y in pairs(loader, check)]
     return [len(y) for y in targets], torch.cat(targets) if targets else torch.empty(0)
 
 
 def first_inputs(x: Any, y: Any) -> Any:
-    """An example batch of arrays `x` and `y`, or with `y` None, of a stream."""
+    """Return inputs to use as an example: `x` itself, or the first batch of the stream `x` if `y` is None."""
     if y is not None:
         return x
     with seeded(0):
@@ -90,9 +90,10 @@ def first_inputs(x: Any, y: Any) -> Any:
 
 
 def draw(x: Any, y: Any, check: Check, most: int, seed: int) -> list[tuple[Tensor, Tensor]]:
-    """Up to `most` rows at random, in random order, as one batch. No more than twice as many are held at once.
+    """Sample up to `most` rows, in random order, as one batch. About twice as many are held in memory at most.
 
-    A stream of mappings gives whole batches of its own, since those may differ in length.
+    Each row gets a random key, and the rows with the lowest keys are kept. A stream of mappings is sampled in whole
+    batches instead, because its batches may differ in sequence length.
     """
     kept: list[tuple[Tensor, ...]] = []
     whole: list[tuple[Any, ...]] = []

@@ -1,4 +1,4 @@
-"""A CSV file as rows of numbers and a target."""
+"""Reads a CSV file as a table of numeric inputs and a target."""
 
 import logging
 import os
@@ -23,20 +23,27 @@ log = logging.getLogger("subens")
 
 MOST_NUMBERED_CLASSES = 20
 _CARRIED = ("sep", "delimiter", "encoding", "na_values", "keep_default_na", "quotechar", "comment")
-"""The options that `like` passes on. Those that pick rows or columns belong to one file."""
+"""The pandas options that `like` reuses. Options that select rows or columns apply to one file only."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """The result of `read_csv`. `fit`, `calibrate`, `predict` and `advise` accept it in place of `x` and `y`.
+
+    Attributes:
+        x: The encoded inputs, (N, len(columns)), in float32.
+        y: The targets, (N,): int64 positions in `classes`, or float64 in regression. It is None if the file was read
+            with `like` and has no target.
+        columns: The names of the columns of `x`.
+        classes: The name of each class, or None in regression.
+        frame: The input columns before encoding, as a DataFrame.
+    """
+
     x: Tensor
     y: Tensor | None
-    """None if the file, read `like` another, has no target."""
     columns: list[str]
-    """The names of the columns of `x`."""
     classes: list[str] | None
-    """The label that each value of `y` stands for. None in regression."""
     frame: pd.DataFrame = field(repr=False, compare=False)
-    """The inputs as the file has them."""
     _meaning: Meaning = field(repr=False, compare=False)
     _file: CsvFile = field(repr=False, compare=False)
 
@@ -47,11 +54,12 @@ class Table:
 
     @property
     def task(self) -> str:
+        """Either "classification" or "regression", as `SubEnsemble` takes it."""
         return "regression" if self.classes is None else "classification"
 
     @property
     def lines(self) -> np.ndarray:
-        """The line of the file on which each row starts. It reads the file again."""
+        """The line of the file on which each row starts, (N,), counted from 1. This reads the file again."""
         return self._file.lines(self.frame.index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -61,7 +69,7 @@ class Table:
         return len(self.x)
 
     def __getitem__(self, rows: Any) -> Self:
-        """Some rows, as a table that still knows its names."""
+        """Select rows by a slice, positions or a mask. The result is a table with the same columns and classes."""
         rows = np.atleast_1d(np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)])
         return replace(self, x=self.x[rows], y=None if self.y is None else self.y[rows], frame=self.frame.iloc[rows])
 
@@ -75,10 +83,27 @@ def read_csv(
     like: Any = None,
     **options: Any,
 ) -> Table:
-    """`target` is the column to predict, by default the last. `options`, such as `skiprows`, go to pandas.
+    """Read a CSV file as numeric inputs and a target.
 
-    Without `task`, text or up to 20 different whole numbers mean classification, and other numbers regression. With
-    `like`, a table or an ensemble that was fitted on one, the file is read as that one was, and may lack the target.
+    Text columns are one-hot encoded. An empty numeric cell gets the column's median, and an added column marks it.
+    Rows without a target are left out. A warning reports each such change, and docs/files.md has the rules.
+
+    Args:
+        path: The file. Its separator is detected.
+        target: The name of the column to predict. The default is the last column.
+        task: "classification" or "regression". By default, a target of text or of up to 20 different whole numbers
+            means classification, and any other means regression.
+        decimal: The decimal mark, "." or ",".
+        like: An earlier table, or an ensemble that was fitted on one. The file is then read with the same columns,
+            medians, text values and classes, and it may lack the target.
+        **options: Arguments for `pandas.read_csv`, such as `skiprows`, `na_values` or `dtype`.
+
+    Returns:
+        A `Table` with the inputs `x`, (N, columns), the targets `y`, (N,), and their names `columns` and `classes`.
+
+    Example:
+        >>> train = read_csv("train.csv", target="species")
+        >>> new = read_csv("new.csv", like=train)
     """
     if task is not None:
         checks.one_of("task", task, ("classification", "regression"))
@@ -90,7 +115,8 @@ def read_csv(
 
 
 def _read_first(path: Path, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
-    notation, source = Notation(options.get("decimal", "."), options.get("thousands")), str(path)
+    source = str(path)
+    notation = Notation(options.get("decimal", "."), options.get("thousands"))
     file = CsvFile(path, options, least_columns=2)
     named = [name for name in file.names if name and not name.startswith("Unnamed: ")] or list(file.names)
     target = named[-1] if target is None else target
@@ -103,8 +129,9 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
     frame = file.frame([] if is_measured else [target], notation)
     is_numeric = task == "regression" or (task is None and _is_numeric(frame[target], notation))
     frame = _with_targets(frame, target, source, is_numeric)
-    labels, classes = frame.pop(target), None
+    labels = frame.pop(target)
     if task == "regression" or (is_numeric and not _are_classes(labels, notation)):
+        classes = None
         y = numbers(labels, notation, source)
     else:
         classes = _classes(labels, source, as_text=target in file.declared_text)
@@ -118,11 +145,12 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
 
 
 def _read_like(path: Path, like: Any, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
-    known, source = meaning.of(like), str(path)
+    source = str(path)
+    known = meaning.of(like)
     if known.encoding is None or known.reading is None:
         raise TypeError("like must be a table from read_csv, or an ensemble that was fitted on one")
     if task not in (None, "classification" if known.classes else "regression"):
-        raise ValueError(f"task={task!r} is not that of the table given as like")
+        raise ValueError(f"task={task!r} differs from the task of the table passed as like")
     options = {**vars(known.encoding.notation), **known.reading["options"], **options}
     notation = Notation(options["decimal"], options["thousands"])
     file = CsvFile(path, options, least_columns=min(2, len(known.encoding.needs)))
@@ -130,7 +158,8 @@ def _read_like(path: Path, like: Any, target: str | None, task: str | None, opti
         raise ValueError(f"{path} has no column {target!r}, only {', '.join(map(repr, file.names))}")
     target = target or known.reading["target"]
     texts = [column.name for column in known.encoding.columns if column.fill is None]
-    frame, y = file.frame([*texts, target] if known.classes else texts, notation), None
+    frame = file.frame([*texts, target] if known.classes else texts, notation)
+    y = None
     if target in frame and not is_blank(frame[target]).all():
         frame = _with_targets(frame, target, source, is_numeric=not known.classes)
         y = _labels(frame[target], known.classes, source) if known.classes else numbers(frame[target], notation, source)
@@ -161,20 +190,19 @@ def _is_numeric(labels: pd.Series, notation: Notation) -> bool:
 
 
 def _are_classes(labels: pd.Series, notation: Notation) -> bool:
-    """Of a numeric target. A bad cell must not turn every number into a class: regression refuses it."""
+    """Whether a numeric target holds classes. With a bad cell it does not, so that regression reports that cell."""
     if labels.dtype.kind in "iuf":
-        return False  # it was read as numbers because it has many
+        return False  # it was read as numbers because it has many different values
     cells = Cells(labels)
     values, is_text = cells.numbers(notation)
     if is_text.all():  # grades such as 10% and 20%
-        return not cells.texts.str.contains(r"[.,]").any() and len(values) <= min(
-            MOST_NUMBERED_CLASSES, len(labels) / 2
-        )
+        are_few = len(values) <= min(MOST_NUMBERED_CLASSES, len(labels) / 2)
+        return are_few and not cells.texts.str.contains(r"[.,]").any()
     return (values == values.round()).all() and len(set(values)) <= MOST_NUMBERED_CLASSES
 
 
 def _classes(labels: pd.Series, source: str, as_text: bool) -> list[str]:
-    """Numbers by their value, and then texts. A number that is spelt in several ways keeps its shortest spelling."""
+    """Return the class names: numbers by value, then texts. A number with several spellings keeps the shortest."""
     texts = sorted(Cells(labels).texts, key=len, reverse=True)
     names = pd.Series(texts if as_text else list({identity(text): text for text in texts}.values()))
     if len(names) < len(texts):

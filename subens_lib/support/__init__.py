@@ -1,1 +1,1 @@
-"""What every other folder leans on: argument checks, devices and seeds, safe files and timing."""
+"""Helpers that the whole library uses: argument checks, devices, seeds, checked files and timing."""

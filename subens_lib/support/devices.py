@@ -1,4 +1,4 @@
-"""Choose a device that works. One that is there but fails gives way to the CPU, with a warning."""
+"""Chooses a device. If a GPU is present but fails, the CPU is used instead, with a warning."""
 
 import logging
 
@@ -12,7 +12,7 @@ log = logging.getLogger("subens")
 
 
 def pick_device(device: str | torch.device | None = None) -> torch.device:
-    """The device named, or else CUDA, MPS or the CPU: the first that is there."""
+    """Return the device that was asked for. By default, return the first of CUDA, MPS and the CPU that is present."""
     gpus = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if device is None:
         device = next((kind for kind, count in gpus.items() if count), "cpu")
@@ -27,7 +27,7 @@ def pick_device(device: str | torch.device | None = None) -> torch.device:
 
 
 def device_for(net: nn.Module, example: Tensor, device: torch.device) -> torch.device:
-    """`device` if `net` can go forwards and backwards there, and else the CPU."""
+    """Return `device` if a forward and a backward pass of `net` work there. Otherwise return the CPU."""
     if device.type == "cpu":
         return device
     try:
@@ -40,7 +40,8 @@ def device_for(net: nn.Module, example: Tensor, device: torch.device) -> torch.d
 
 def _try_out(net: nn.Module, example: Tensor, device: torch.device) -> None:
     with seeded(0, device), torch.enable_grad():
-        total = copied(net).to(device).requires_grad_(True).train()(as_input(example).to(device, copy=True)).sum()
+        net = copied(net).to(device).requires_grad_(True).train()
+        total = net(as_input(example).to(device, copy=True)).sum()
         if total.requires_grad:
             total.backward()
         total.item()  # a GPU reports a failed kernel only when it is waited for

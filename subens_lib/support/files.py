@@ -1,4 +1,4 @@
-"""Tensors on disk: safetensors with a format version and a checksum, written whole or not at all."""
+"""Reads and writes tensors as safetensors files with a format version and a checksum. A write is never left partial."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ FORMAT = 1
 
 
 class DamagedFileError(ValueError):
-    """The file is cut short, has been changed, or is not one of ours."""
+    """The file is cut short, has been changed, or was not written by this library."""
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -27,7 +27,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
-    """All or none. Each is first written under another name, so a full disk stops it before any file is replaced."""
+    """Write all the files or none. Each goes to a temporary name first, so that a full disk leaves the old ones."""
     partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
     try:
         for path, partial in partials.items():
@@ -45,7 +45,7 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
 
 
 def check_writable(folder: Path) -> None:
-    """That `folder` can be written to, or made. It makes nothing."""
+    """Raise OSError unless `folder` can be written to or created. Nothing is created."""
     nearest = next(above for above in (folder, *folder.absolute().parents) if os.path.lexists(above))
     try:
         tempfile.TemporaryFile(dir=nearest).close()
@@ -61,7 +61,7 @@ def save(path: Path, tensors: Mapping[str, Tensor], about: Mapping[str, Any]) ->
 
 
 def checked_about(path: Path) -> dict[str, Any]:
-    """What a file says of itself. The whole of it is checked, once for each time that it has changed."""
+    """Return a file's metadata. The file is checked against its checksums on first use, and after every change."""
     status = path.stat()
     return dict(_about(path.absolute(), status.st_ino, status.st_size, status.st_ctime_ns))
 
@@ -72,6 +72,7 @@ def _about(path: Path, *version: int) -> dict[str, Any]:
 
 
 def load(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return a file's tensors and metadata. Raise DamagedFileError if either does not match its checksum."""
     try:
         with safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {})["subens"])
@@ -87,13 +88,14 @@ def load(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         if about.pop("checksum") != digest(tensors):
             raise DamagedFileError(f"{path} is damaged: its contents do not match its checksum")
     elif "outputs" in tensors and not tensors["outputs"][-1, -1].any():
-        # The first release wrote no checksum. What a crash leaves at the end of a file is zeros.
+        # The first release wrote no checksum. A crash during writing leaves zeros at the end of the file.
         raise DamagedFileError(f"{path} is damaged: it ends in zeros")
     return tensors, about
 
 
 def _digest_of_header(about: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(json.loads(json.dumps(about)), sort_keys=True).encode()).hexdigest()[:16]
+    as_read_back = json.loads(json.dumps(about))
+    return hashlib.sha256(json.dumps(as_read_back, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:

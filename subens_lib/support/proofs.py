@@ -1,4 +1,4 @@
-"""Whatever rewrites a network is compared with the original. These are the means."""
+"""Checks that a transformed network gives the same outputs as the original."""
 
 import torch
 from torch import Tensor, nn
@@ -7,17 +7,17 @@ from .runtime import TORCH_STATE, seeded
 
 
 def agree(found: object, expected: Tensor) -> bool:
-    """Equal but for rounding, which is judged against the largest value."""
+    """Whether two tensors are equal up to rounding. The tolerance is relative to the largest expected value."""
     if not isinstance(found, Tensor) or found.shape != expected.shape:
         return False
-    share = max(1e-4, 4 * torch.finfo(expected.dtype).eps) if expected.is_floating_point() else 0
+    tolerance = max(1e-4, 4 * torch.finfo(expected.dtype).eps) if expected.is_floating_point() else 0
     found, expected = found.cpu().double(), expected.cpu().double()
     largest = float(expected.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(found, expected, rtol=0, atol=share * largest, equal_nan=True)
+    return torch.allclose(found, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
 
 
-def trial(module: nn.Module, x: Tensor, training: bool = False, seed: int = 0) -> Tensor:
-    """One run in either mode, with the same random numbers each time. It leaves `module` and `x` as they were."""
+def dry_run(module: nn.Module, x: Tensor, training: bool = False, seed: int = 0) -> Tensor:
+    """Run `module` once with seeded random numbers. Its modes, its buffers and `x` are left unchanged."""
     modes = [(part, part.training) for part in module.modules()]
     buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
     try:
@@ -32,7 +32,7 @@ def trial(module: nn.Module, x: Tensor, training: bool = False, seed: int = 0) -
 
 
 def probes(example: Tensor) -> list[Tensor]:
-    """The example, and for numbers, a noisy copy: an example of zeros would hide most differences."""
+    """Return the example and, if it holds floats, a noisy copy. An example of zeros would hide most differences."""
     if not example.is_floating_point():
         return [example]
     noise = torch.rand(example.shape, generator=torch.Generator().manual_seed(0))

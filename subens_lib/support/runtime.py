@@ -1,4 +1,4 @@
-"""How a network runs: its copies, the memory layout, the mode and the random state."""
+"""Helpers for running a network: copying it, and setting its memory layout, its mode and the random state."""
 
 import copy
 import hashlib
@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 CHUNK = 256
-"""Examples per pass where nothing is learnt."""
+"""The number of examples in one forward pass outside training."""
 TORCH_STATE = threading.RLock()
-"""Held while something that all threads share is changed: torch's flags, its seed, or what `torch.fx` patches."""
+"""A lock for changing state that all threads share: torch's flags, its seed, and whatever `torch.fx` patches."""
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
@@ -27,7 +27,7 @@ class _Detaching(TorchFunctionMode):
 
 
 def copied(module: AnyModule) -> AnyModule:
-    """A deep copy, also of a module that keeps computed tensors, as `spectral_norm` and pruning do."""
+    """Deep-copy a module, even one that holds computed tensors, as those with `spectral_norm` or pruning do."""
     try:
         with _Detaching():
             return copy.deepcopy(module)
@@ -36,19 +36,19 @@ def copied(module: AnyModule) -> AnyModule:
 
 
 def chunks(rows: int, size: int) -> list[slice]:
-    """A last row joins the chunk before it, since a network that calls `squeeze()` cannot take one alone."""
+    """Split rows into slices. A lone last row joins the slice before, because `squeeze()` breaks on a batch of one."""
     starts = range(0, max(rows - 1, min(rows, 1)), size)
     return [slice(start, end) for start, end in pairwise([*starts, rows])]
 
 
 def derive_seed(*parts: object) -> int:
-    """A seed that depends on `parts` alone, and is unrelated to the seed of any other parts."""
+    """Hash `parts` into a seed. Different parts give unrelated seeds."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
 
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch for a block, and give the caller's random state back after it."""
+    """Seed torch inside a `with` block, and restore the caller's random state afterwards."""
     gpu = device if device is not None and device.type != "cpu" else None
     with torch.random.fork_rng([gpu] if gpu else [], device_type=gpu.type if gpu else "cuda"):
         torch.default_generator.manual_seed(seed)
@@ -59,12 +59,12 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode without gradients. Each submodule gets its own mode back."""
+    """Use eval mode without gradients inside a `with` block, and restore each submodule's mode afterwards."""
     modes = [(part, part.training) for part in module.modules()]
     if any(mode for _, mode in modes):
         module.eval()
     else:
-        modes = []  # setting them takes as long as a small prediction
+        modes = []  # nothing needs restoring, and setting every mode takes as long as a small prediction
     try:
         with torch.no_grad():
             yield
@@ -74,11 +74,12 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def prefer_channels_last(module: nn.Module, example: Tensor, device: torch.device | None = None) -> torch.memory_format:
-    """Move `module` to the layout in which convolutions are fastest, unless its code (`view`, say) forbids it."""
+    """Switch to channels-last memory, where convolutions are fastest, if `module` runs in it. Return the layout."""
     # Before torch 2.14, batch norm's backward pass is wrong in that layout on MPS (pytorch#175189, #181411).
     if example.ndim == 4 and (device or example.device).type != "mps":
         with suppress(RuntimeError), evaluating(module):
-            output = set_layout(module, torch.channels_last)(in_layout(example[:2].clone(), torch.channels_last))
+            set_layout(module, torch.channels_last)
+            output = module(in_layout(example[:2].clone(), torch.channels_last))
             if isinstance(output, Tensor):  # anything else could not be put back into the layout that a head needs
                 return torch.channels_last
         set_layout(module, torch.contiguous_format)
@@ -100,12 +101,12 @@ def in_layout(x: Tensor, layout: torch.memory_format) -> Tensor:
 
 
 def as_input(x: Tensor) -> Tensor:
-    """Images are held as bytes, and become floats in [0, 1] by the batch."""
+    """Convert a batch of uint8 images to floats in [0, 1]. Any other batch is returned as it is."""
     return x / 255 if x.dtype == torch.uint8 and x.ndim == 4 else x
 
 
 class Frozen:
-    """A copy of a module that only predicts, on `device`."""
+    """A copy of a module on `device`, in eval mode and without gradients."""
 
     def __init__(self, module: nn.Module, example: Tensor, device: torch.device) -> None:
         self.device = device
@@ -117,7 +118,7 @@ class Frozen:
         return self.module(in_layout(as_input(x.to(self.device)), self.layout))
 
     def over(self, x: Tensor, keep_on: torch.device | None = None) -> Tensor:
-        """The outputs for any number of examples, a chunk at a time."""
+        """Return the outputs for any number of examples, computed in chunks and collected on the device `keep_on`."""
         start, *others = chunks(len(x), CHUNK)
         first = self(x[start].clone())
         layout = self.layout if first.ndim == 4 else torch.contiguous_format

@@ -1,4 +1,4 @@
-"""Timings that can be compared: the calls take turns, so that a busy moment slows them all alike."""
+"""Times several calls in turn, so that a busy moment on the machine slows them all alike."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ import torch
 def paired(
     calls: Mapping[str, Callable[[], object]], device: torch.device, seconds: float, rounds: int = 5
 ) -> pd.DataFrame:
-    """Milliseconds, with a column per call and a row per round: at least `rounds`, and more until `seconds` are up."""
+    """Return milliseconds, with a column per call and a row per round. It runs at least `rounds` and `seconds`."""
 
     def timed(call: Callable[[], object]) -> float:
         began = time.perf_counter()

@@ -1,1 +1,1 @@
-"""The recipe, the one loop, the methods, and the fast routes to the same members."""
+"""Trains members: the recipe, the training loop, the methods, and faster ways to train the same members."""

@@ -1,4 +1,4 @@
-"""An epoch's batches: shuffled, augmented by the batch and passed through the frozen trunk."""
+"""Makes the batches of an epoch: shuffles the examples, augments them, and passes them through the frozen trunk."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from .recipe import Recipe
 
 class Batches(Protocol):
     def __len__(self) -> int:
-        """The steps in an epoch."""
+        """The number of steps in an epoch."""
 
     def epoch(self, seed: int, number: int) -> Iterator[tuple[Tensor, Tensor]]:
         """The (inputs, targets) of one epoch, as the member with that seed sees them."""
@@ -30,11 +30,11 @@ class TensorBatches:
 
     def __len__(self) -> int:
         full, rest = divmod(len(self.y), self.recipe.batch_size)
-        # Batch norm cannot learn from one example. The shuffle leaves out another one in each epoch.
+        # A last batch of one example is dropped, because batch norm cannot train on it. It differs in each epoch.
         return max(1, full + (rest > 1))
 
     def plan(self, seed: int, number: int) -> Tensor:
-        """One row per example, in the order of the epoch: its index, whether to flip it, and its two shifts."""
+        """Draw an epoch's order, as (N, 4). A row has an example's index, whether to flip it, and its two shifts."""
         random = torch.Generator().manual_seed(derive_seed(seed, "batches", number))
         n, shift = len(self.y), self.recipe.shift
         order = torch.randperm(n, generator=random)[:, None]
@@ -43,18 +43,19 @@ class TensorBatches:
         return torch.cat([order, flips, shifts], dim=1).to(self.x.device)
 
     def take(self, plan: Tensor) -> tuple[Tensor, Tensor]:
-        """The batch that some rows of a plan describe."""
+        """Return the (inputs, targets) for some rows of a plan."""
         x = self.x[plan[:, 0]]
         if self.recipe.augments:
             x = augment(x, plan[:, 1], plan[:, 2:])
-        return as_input(x) if self.trunk is None else self.trunk(x), self.y[plan[:, 0]]
+        x = as_input(x) if self.trunk is None else self.trunk(x)
+        return x, self.y[plan[:, 0]]
 
     def epoch(self, seed: int, number: int) -> Iterator[tuple[Tensor, Tensor]]:
         return map(self.take, self.plan(seed, number).split(self.recipe.batch_size)[: len(self)])
 
 
 class MirroredBatches(TensorBatches):
-    """For a recipe that only flips. `x` holds the features of all the images, and then those of their mirror images."""
+    """Cached features for a recipe that only flips. `x` holds those of the images, then those of their mirrors."""
 
     def take(self, plan: Tensor) -> tuple[Tensor, Tensor]:
         return self.x[plan[:, 0] + plan[:, 1] * len(self.y)], self.y[plan[:, 0]]
@@ -62,7 +63,7 @@ class MirroredBatches(TensorBatches):
 
 @dataclass(frozen=True)
 class StreamBatches:
-    """The loader's own batches. Each member's order comes from the seed under which the training loop reads them."""
+    """Batches from a user's loader. The training loop seeds torch before reading, so each member has its own order."""
 
     loader: Iterable[Any]
     check: Check
@@ -91,6 +92,6 @@ def augment(images: Tensor, flips: Tensor, shifts: Tensor) -> Tensor:
 
 
 def rearranged(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Each image made of its own `rows` (N, H) and `columns` (N, W)."""
+    """Reorder the pixels of each image by its own indices of `rows` (N, H) and `columns` (N, W)."""
     each = torch.arange(len(images), device=images.device)[:, None, None]
     return images.permute(0, 2, 3, 1)[each, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2)

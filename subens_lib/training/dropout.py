@@ -1,4 +1,4 @@
-"""The Monte Carlo baselines: one network that stays random while it predicts."""
+"""The MC-Dropout and MC-DropConnect baselines: one network that stays random while it predicts."""
 
 import torch
 from torch import Tensor, nn
@@ -26,17 +26,18 @@ class _Random(nn.Module):
 
 
 def make_random(head: nn.Module, method: str, p: float, *, takes_pixels: bool = False) -> nn.Module:
-    """Make every dense and convolutional layer of `head` random, in place. Dropout spares the input's pixels."""
+    """Make each dense and convolutional layer of `head` random, in place. Dropout is not applied to input pixels."""
     checks.one_of("method", method, METHODS)
     layers = [(name, layer) for name, layer in head.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
     on_weights = method == "MC-DropConnect"
-    for name, layer in layers[takes_pixels and not on_weights :]:
+    first = 1 if takes_pixels and not on_weights else 0
+    for name, layer in layers[first:]:
         head.set_submodule(name, _Random(layer, p, on_weights))
     return head
 
 
 def sample(net: nn.Module, x: Tensor, samples: int, seed: int = 0, device: torch.device | None = None) -> Tensor:
-    """(samples, N, outputs) from a copy of `net` with its random layers on and its batch norm fixed."""
+    """Return (samples, N, outputs), from a copy of `net` with its random layers on and its batch norm in eval mode."""
     frozen = Frozen(net, x[:2], device or x.device)
     random = [layer for layer in frozen.module.modules() if isinstance(layer, _Random | _DropoutNd) and layer.p > 0]
     if not random:

@@ -1,8 +1,8 @@
-"""A user's training set, checked, and handed to the trainer."""
+"""Checks the data that a user passes to `fit`, and hands it to the trainer."""
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
@@ -20,14 +20,14 @@ from .loop import LOSSES, checked_loss
 from .methods import PLAIN, Method
 from .recipe import Recipe
 from .trainer import Trainee, Trainer
-from .watching import History, Loss
+from .watching import History, Loss, ValidationBatches
 
 log = logging.getLogger("subens")
 
 
 @dataclass(frozen=True)
 class Source:
-    """Arrays `x` and `y`, or with `y` None, a stream."""
+    """Arrays `x` and `y`, or a stream `x` if `y` is None. `check` turns a batch of either into checked tensors."""
 
     x: Any
     y: Any
@@ -35,7 +35,10 @@ class Source:
 
 
 class Fitting:
-    """A checked training set. Regression targets are learnt standardised."""
+    """Trains networks and heads on one checked training set, and collects their `history`.
+
+    Regression targets are standardised for training. `units` holds their mean and standard deviation.
+    """
 
     def __init__(
         self,
@@ -51,18 +54,21 @@ class Fitting:
             raise ValueError("patience needs validation=(x, y): rows that are not trained on")
         if loss is not None and not callable(loss):
             raise TypeError(f"loss must be a function of (outputs, targets), not {loss!r}")
-        self.regression, self.recipe, self.device = regression, recipe, device
+        self.regression = regression
+        self.recipe = recipe
+        self.device = device
         self.patience = None if patience is None else checks.whole("patience", patience, 1)
         self.usual_loss = LOSSES["regression" if regression else "classification"]
-        self.loss = self.usual_loss if loss is None else _own(loss, device)
+        self.loss = self.usual_loss if loss is None else _wrap_user_loss(loss, device)
         self.history: History = []
         self.stream: StreamBatches | None = None
         with seeded(0):  # a loader draws from the caller's random state
             if data.y is None:
                 in_order = streams.as_loader(data.x, recipe.batch_size, shuffle=False)
-                sizes, y = streams.survey(in_order, data.check)
+                sizes, y = streams.check_all(in_order, data.check)
             else:
-                sizes, (x, y) = [], data.check(data.x, data.y, 0)
+                sizes = []
+                x, y = data.check(data.x, data.y, 0)
             if len(y) < 2:
                 raise ValueError(f"the training set {'has one example' if len(y) else 'is empty'}: it needs at least 2")
             self.units = (float(y.mean()), float(y.std()) or 1.0) if regression else (0.0, 1.0)
@@ -70,81 +76,84 @@ class Fitting:
                 shuffled = streams.as_loader(data.x, recipe.batch_size, shuffle=True)
                 self.stream = StreamBatches(shuffled, partial(self._prepare, data.check), sizes, recipe, device)
                 x, y = next(streams.pairs(in_order, data.check))
-            self.held_out = self._held_out(validation) if validation else None
+            self.validation = self._validation_batches(validation) if validation else None
         if recipe.augments and x.ndim != 4:
             raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
         if not sizes and x.ndim == 2 and x.dtype == torch.float32 and getattr(data.x, "dtype", None) != torch.float32:
             inputs.warn_of_lost_digits(data.x, "x")
-        self.x, self.y = x, self._scaled(y)
+        self.x, self.y = x, self._standardised(y)
 
-    def whole(self, net: nn.Module, seed: int, name: str, method: Method = PLAIN) -> None:
-        self.heads(nn.Sequential(), [Trainee(net, 0, seed, name)], method)
+    def train_network(self, net: nn.Module, seed: int, name: str, method: Method = PLAIN) -> None:
+        self.train_heads(nn.Sequential(), [Trainee(net, 0, seed, name)], method)
 
-    def heads(self, trunk: nn.Module, trainees: Sequence[Trainee], method: Method = PLAIN) -> None:
-        if not trainees:
+    def train_heads(self, trunk: nn.Module, members: Sequence[Trainee], method: Method = PLAIN) -> None:
+        if not members:
             return
-        trainer = Trainer(trunk, trainees[0].head, self.x, self.y, self.recipe, self.device, method, stream=self.stream)
-        trainer.held_out, trainer.patience = self.held_out, self.patience
-        trainer.stacks &= self.held_out is None and self.loss is self.usual_loss  # both need each member by itself
-        for _, group in groupby(trainees, lambda trainee: trainer.group(trainee.index)):
+        trainer = Trainer(trunk, members[0].head, self.x, self.y, self.recipe, self.device, method, stream=self.stream)
+        trainer.validation = self.validation
+        trainer.patience = self.patience
+        if self.validation is not None or self.loss is not self.usual_loss:
+            trainer.stacks = False  # early stopping and a user's loss both work on one member at a time
+        for _, group in groupby(members, lambda member: trainer.group(member.index)):
             self.history += trainer.train(list(group), self.loss)
 
     def warn_if_guessing(self, trunk: nn.Module, heads: Sequence[nn.Module], units: Tensor | None) -> None:
-        """About member 1, which has not been trained here. `units` are its own, in regression."""
+        """Warn if member 1, which `fit` kept, is little better than guessing. `units` are its regression units."""
         batches = self.stream or TensorBatches(self.x, self.y, self.recipe)
         with seeded(0):
             sample = list(islice(batches.epoch(0, 0), math.ceil(256 / self.recipe.batch_size)))
-        y, skills = torch.cat([targets for _, targets in sample]).cpu(), []
+        y = torch.cat([targets for _, targets in sample]).cpu()
+        skills = []
         for head in heads[:2]:
             member = Frozen(nn.Sequential(trunk, head), sample[0][0][:2], self.device)
             outputs = torch.cat([member.over(x) for x, _ in sample]).cpu().double()
             if units is None:
                 found, truth = outputs.softmax(1), F.one_hot(y, outputs.shape[1]).double()
             elif head is heads[0]:
-                found, truth = self._scaled(units[0] + units[1] * outputs[:, 0]), y
+                found, truth = self._standardised(units[0] + units[1] * outputs[:, 0]), y
             else:
                 found, truth = outputs[:, 0], y
-            # The share of the squared error of the best constant answer that the member removes.
+            # The skill is R squared: 0 for the best constant answer, and 1 for a perfect one.
             by_guessing = (truth - truth.mean(0)).square().sum()
             skills.append(float(1 - (found - truth).square().sum() / by_guessing) if by_guessing else 1.0)
         if skills[0] < max(0.0, skills[-1] / 4):
             log.warning(
-                "Member 1 was kept as it was, and does little better than guessing on this data. Its disagreement will "
-                'pass for uncertainty. To train it too, on the same trunk, pass pretrained="trunk".'
+                "Member 1 was kept as it was, and does little better than guessing on this data. Its errors will "
+                'inflate the uncertainty. To train it too, on the same trunk, pass pretrained="trunk".'
             )
 
-    def _held_out(self, validation: Source) -> Callable[[], Iterable[tuple[Tensor, Tensor]]]:
+    def _validation_batches(self, validation: Source) -> ValidationBatches:
         prepare = partial(self._prepare, validation.check)
         try:
             if validation.y is None:
                 loader = streams.as_loader(validation.x, self.recipe.batch_size, shuffle=False)
-                rows = len(streams.survey(loader, prepare)[1])
-                batches: Callable[[], Iterable[tuple[Tensor, Tensor]]] = partial(streams.pairs, loader, prepare)
+                _, y = streams.check_all(loader, prepare)
+                batches: ValidationBatches = partial(streams.pairs, loader, prepare)
             else:
                 x, y = prepare(validation.x, validation.y, 0)
                 size = max(self.recipe.batch_size, 1024 if x.ndim == 2 else 0)
-                rows, batches = len(y), [(x[part], y[part]) for part in chunks(len(y), size)].copy
+                batches = [(x[part], y[part]) for part in chunks(len(y), size)].copy
         except ValueError as error:
             raise ValueError(f"validation: {error}") from error
-        if not rows:
+        if not len(y):
             raise ValueError("validation is empty")
         return batches
 
     def _prepare(self, check: streams.Check, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
         x, y = check(x, y, row)
-        return x, self._scaled(y)
+        return x, self._standardised(y)
 
-    def _scaled(self, y: Tensor) -> Tensor:
+    def _standardised(self, y: Tensor) -> Tensor:
         return ((y - self.units[0]) / self.units[1]).float() if self.regression else y
 
 
-def _own(given: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> Loss:
-    """A user's loss of one member's (N, outputs), also for the (N, members, outputs) of joint training."""
+def _wrap_user_loss(given: Callable[[Tensor, Tensor], Tensor], device: torch.device) -> Loss:
+    """Check what a user's loss returns. In joint training, apply it to each member of (N, members, outputs)."""
     given = copied(given).to(device) if isinstance(given, nn.Module) else given
 
     def loss(outputs: Tensor, targets: Tensor) -> Tensor:
         if outputs.ndim == 3:
-            return torch.stack([loss(*own) for own in zip(outputs.unbind(1), targets.unbind(1), strict=True)], dim=1)
+            return torch.stack([loss(*pair) for pair in zip(outputs.unbind(1), targets.unbind(1), strict=True)], dim=1)
         return checked_loss(given(outputs, targets), outputs, "loss").reshape(-1)
 
     return loss

@@ -1,8 +1,8 @@
-"""Train several members at once on CUDA: a graph of the whole step and a stream for each.
+"""Trains several members at once on CUDA. Each has its own stream, and a CUDA graph of its whole training step.
 
-Small networks spend their step launching kernels, and a graph launches them all with one call. A graph replays fixed
-memory addresses, so the epoch's plan, the step counter and the learning rate are tensors that change in place. On any
-other device the same step runs without capture. The capture and the streams have not been run on a GPU.
+A small network spends most of a step launching kernels, and a graph launches them all with one call. A graph replays
+fixed memory addresses, so the epoch's plan, the step counter and the learning rate are tensors that change in place. On
+any other device the same step runs without a graph. The capture and the streams have not been run on a GPU.
 """
 
 import copy
@@ -30,9 +30,9 @@ class Run(NamedTuple):
 
 
 def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss) -> bool:
-    """Train each model as `loop.train` would. False, with the models unchanged, if they cannot be captured."""
+    """Train each model as `loop.train` would. If they cannot be captured, leave them unchanged and return False."""
     recipe, steps, device = batches.recipe, len(batches), batches.x.device
-    members = [_Member(run, batches, loss) for run in runs]
+    members = [_CapturedMember(run, batches, loss) for run in runs]
     if any(member.draws_at_random() for member in members):
         return False  # graphs that replay side by side would share one random state
     try:
@@ -41,10 +41,10 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
     except RuntimeError as error:
         log.warning("%s cannot be captured as a CUDA graph (%s), so it trains the ordinary way.", runs[0].name, error)
         return False
-    first = min(member.first for member in members)
-    with loop.progress([run.name for run in runs], recipe.epochs * steps, first * steps) as bar:
+    first = min(member.first_epoch for member in members)
+    with loop.step_progress([run.name for run in runs], recipe.epochs * steps, first * steps) as bar:
         for epoch in range(first, recipe.epochs):
-            active = [member for member in members if member.first <= epoch]
+            active = [member for member in members if member.first_epoch <= epoch]
             for member in active:
                 member.begin(epoch)
             for step in range(steps):
@@ -63,14 +63,18 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
     return True
 
 
-class _Member:
+class _CapturedMember:
     def __init__(self, run: Run, batches: TensorBatches, loss: loop.Loss) -> None:
-        self.run, self.batches, self.loss, self.model = run, batches, loss, copied(run.model).train()
-        recipe, device, total = batches.recipe, batches.x.device, batches.recipe.epochs * len(batches)
+        self.run = run
+        self.batches = batches
+        self.loss = loss
+        self.model = copied(run.model).train()
+        recipe, device = batches.recipe, batches.x.device
+        total = recipe.epochs * len(batches)
         self.plan = batches.plan(run.seed, 0)
         self.layout = prefer_channels_last(self.model, batches.take(self.plan[:2])[0])
         self.optimiser = loop.make_optimiser(self.model, recipe, capturable=device.type == "cuda")
-        self.first = run.checkpoint.restore(self.model, self.optimiser) if run.checkpoint else 0
+        self.first_epoch = run.checkpoint.restore(self.model, self.optimiser) if run.checkpoint else 0
         self.rates = torch.tensor([recipe.rate(step, total) for step in range(total)], device=device)
         self.rate, self.losses = torch.zeros((), device=device), torch.zeros((), device=device)
         self.step = torch.zeros(1, dtype=torch.long, device=device)
@@ -105,7 +109,7 @@ class _Member:
             self.model.load_state_dict(weights)
             for parameter, state in self.optimiser.state.items():
                 for name, tensor in state.items():
-                    tensor.copy_(moments[parameter][name]) if parameter in moments else tensor.zero_()
+                    tensor.copy_(moments[parameter][name] if parameter in moments else torch.zeros_like(tensor))
         if self.stream is not None:
             self.stream.synchronize()
 
@@ -117,7 +121,10 @@ class _Member:
     def advance(self, step: int) -> None:
         size = self.sizes[step]
         with self._on_stream():
-            self.graphs[size].replay() if self.graphs else self._learn(size)
+            if self.graphs:
+                self.graphs[size].replay()
+            else:
+                self._learn(size)
 
     def _learn(self, size: int) -> None:
         recipe = self.batches.recipe

@@ -1,8 +1,8 @@
-"""The one training loop. Whole networks, heads and the dropout baselines all go through it."""
+"""The training loop. Whole networks, heads and the dropout baselines are all trained by it."""
 
 import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 import torch
@@ -15,7 +15,7 @@ from ..metrics.pooling import mean_and_variance
 from ..support.runtime import derive_seed, in_layout, prefer_channels_last, seeded, set_layout
 from .batches import Batches
 from .recipe import Recipe
-from .watching import Loss, Watch
+from .watching import EpochMonitor, Loss
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ LOSSES: dict[str, Loss] = {"classification": cross_entropy, "regression": gaussi
 
 
 def checked_loss(value: object, outputs: Tensor, name: str) -> Tensor:
-    """What a user's loss, called `name`, gave for `outputs`."""
+    """Return `value`, the result of the user's loss `name` on `outputs`, after checking its type and shape."""
     if not isinstance(value, Tensor) or value.requires_grad != outputs.requires_grad:
         raise TypeError(f"{name} must return a tensor that torch computed from `outputs`")
     if value.shape not in ((), (1,), (len(outputs),), (len(outputs), 1)):
@@ -54,10 +54,11 @@ def train(
     seed: int,
     names: Sequence[str],
     checkpoint: Checkpoint | None = None,
-    watch: Watch | None = None,
+    monitor: EpochMonitor | None = None,
 ) -> None:
     """Train `model` in place. `names` has one entry per member in it: one, unless it is a stack of heads."""
-    device, steps = next(model.parameters()).device, len(batches)
+    device = next(model.parameters()).device
+    steps = len(batches)
     with seeded(seed, device):
         layout = prefer_channels_last(model, next(batches.epoch(seed, 0))[0])
     optimiser = make_optimiser(model, recipe)
@@ -65,9 +66,9 @@ def train(
     model.train()
     for layer in frozen_statistics(model):
         layer.eval()
-    with progress(names, recipe.epochs * steps, first * steps) as bar:
+    with step_progress(names, recipe.epochs * steps, first * steps) as bar:
         for epoch in range(first, recipe.epochs):
-            # Each epoch has its own seed, so that a resumed run draws what an unbroken one would.
+            # Each epoch has its own seed, so that a resumed run draws the same numbers as an uninterrupted one.
             with seeded(derive_seed(seed, "epoch", epoch), device):
                 total: Any = 0
                 for step, (x, y) in enumerate(batches.epoch(seed, epoch), start=epoch * steps):
@@ -78,19 +79,21 @@ def train(
                         check_loss(losses, names, recipe, epoch)
                     total = total + losses
                     bar.update()
-                if watch and not watch.goes_on(model, layout, loss, total / steps):
-                    break
+                if monitor:
+                    monitor.record_epoch(model, layout, loss, total / steps)
+                    if monitor.should_stop:
+                        break
             if checkpoint:
                 checkpoint.after_epoch(model, optimiser, epoch + 1)
-    if watch:
-        watch.keep_best(model)
+    if monitor:
+        monitor.restore_best(model)
     finish(model)
 
 
 def learn(
     model: nn.Module, optimiser: torch.optim.Optimizer, x: Tensor, y: Tensor, loss: Loss, recipe: Recipe
 ) -> Tensor:
-    """One step on one batch. Returns the mean loss of each member."""
+    """Take one optimiser step on one batch, and return each member's mean loss."""
     with torch.autocast(y.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16", cache_enabled=False):
         outputs = model(x)
     losses = loss(outputs.float(), y).mean(0)
@@ -101,12 +104,12 @@ def learn(
 
 
 def make_optimiser(model: nn.Module, recipe: Recipe, capturable: bool = False) -> torch.optim.Optimizer:
-    """The paper's Adam penalises convolution weights. The others' AdamW decays dense weights too."""
+    """The "paper" recipe uses Adam and decays convolution weights. The others use AdamW and decay dense weights too."""
     modern = recipe.name != "paper"
-    least = 2 if modern else 3
+    min_ndim = 2 if modern else 3
     groups: list[dict[str, Any]] = [
-        {"params": [p for p in model.parameters() if p.ndim >= least], "weight_decay": recipe.weight_decay},
-        {"params": [p for p in model.parameters() if p.ndim < least], "weight_decay": 0.0},
+        {"params": [p for p in model.parameters() if p.ndim >= min_ndim], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in model.parameters() if p.ndim < min_ndim], "weight_decay": 0.0},
     ]
     return torch.optim.Adam(groups, decoupled_weight_decay=modern, fused=True, capturable=capturable)
 
@@ -119,14 +122,22 @@ def check_loss(losses: Tensor, names: Sequence[str], recipe: Recipe, epoch: int)
             )
 
 
-def progress(names: Sequence[str], total: int, done: int) -> AbstractContextManager[tqdm]:
+@contextmanager
+def progress_bar(**options: Any) -> Iterator[tqdm]:
+    """A tqdm bar that disappears when its block ends without an error, even if it has not reached its total."""
+    with tqdm(leave=False, **options) as bar:
+        yield bar
+        bar.total = bar.n  # in a notebook, tqdm would take a bar below its total for a failure, and leave it in red
+
+
+def step_progress(names: Sequence[str], total: int, done: int) -> AbstractContextManager[tqdm]:
     others = len(set(names)) - 1
     title = f"{names[0]} and {others} more" if others else names[0]
-    pause = 0.5 if sys.stderr.isatty() or "ipykernel" in sys.modules else 60  # a log keeps every update
-    return tqdm(desc=title, total=total, initial=done, unit="step", leave=False, delay=1, mininterval=pause)
+    pause = 0.5 if sys.stderr.isatty() or "ipykernel" in sys.modules else 60  # a log file keeps every update
+    return progress_bar(desc=title, total=total, initial=done, unit="step", delay=1, mininterval=pause)
 
 
 def finish(model: nn.Module) -> None:
-    """Leave a trained model as an ordinary one: no gradients, the usual layout, eval mode."""
+    """Clear a trained model's gradients, restore the usual memory layout, and switch to eval mode."""
     model.zero_grad()
     set_layout(model, torch.contiguous_format).eval()

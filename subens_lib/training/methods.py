@@ -1,4 +1,4 @@
-"""The ways to make a member. Each says what is trained, on what, with which loss, and what it then gives."""
+"""The methods of making members. Each defines what is trained, on which examples, with which loss, and its outputs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,19 +16,19 @@ from .loop import Loss, checked_loss
 
 @dataclass(frozen=True)
 class Method:
-    """The paper's: a fresh head on the frozen trunk, with the task's own loss. Other methods override parts of it."""
+    """The paper's method: a fresh head on the frozen trunk, with the usual loss. Other methods override parts of it."""
 
     single: ClassVar[bool] = False
     """Whether one training gives the whole ensemble. Otherwise the base network is member 1, and others are added."""
     added_examples: ClassVar[float] = 0
-    """For each real one."""
+    """How many artificial training examples the method adds per real one."""
     stacks: ClassVar[bool] = True
-    """Whether the loss takes a stack of heads."""
+    """Whether the loss works on several heads that are stacked into one model."""
     captures: ClassVar[bool] = True
-    """Whether a CUDA graph can hold the loss, and one loss serves every member."""
+    """Whether the loss can be captured in a CUDA graph and is the same for every member."""
 
     def names(self, cut: str) -> tuple[str, str]:
-        """The `method` and `variant` of the tables, for the cut that they call `cut`."""
+        """Return the values of the columns `method` and `variant` in result tables, for a `cut` such as "SE-2"."""
         return cut, "plain"
 
     def needs_base(self, cut: str) -> bool:
@@ -37,31 +37,31 @@ class Method:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that determines a member, beyond the network, the data, the recipe, the cut and the seed."""
+        """The settings that are hashed into a member's key, besides the network, data, recipe, cut and seed."""
         return {}
 
     @property
     def samples(self) -> int:
-        """How many members' worth of outputs one training gives."""
+        """The number of predictions per example that one trained model gives."""
         return 1
 
     def build(self, parts: Parts, seed: int, run: int) -> nn.Module:
-        """What is trained, with fresh weights."""
+        """Return the model to train, with fresh weights."""
         return parts.fresh_head(seed)
 
     def start(self, head: nn.Module, base: nn.Module) -> nn.Module:
-        """The head as its training begins, given the trained base network."""
+        """Return `head` with the weights from which its training starts. `base` is the trained base network."""
         return head
 
     def examples(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return x, y
 
     def loss(self, usual: Loss, indices: Sequence[int]) -> Loss:
-        """What the members `indices` minimise: one, or those of a stack."""
+        """Return the loss of the members `indices`. There are several only if their heads are stacked."""
         return usual
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
-        """(samples, N, outputs)."""
+        """Return the trained model's outputs on `x`, as (samples, N, outputs)."""
         return Frozen(model, x[:2], device).over(x)[None]
 
 
@@ -70,10 +70,10 @@ PLAIN = Method()
 
 @dataclass(frozen=True)
 class Repel(Method):
-    """Heads that disagree away from the data: each learns to give scrambled images a class of its own.
+    """Trains heads to disagree away from the data. Each head learns to assign scrambled images to a different class.
 
     Steger et al. (arXiv:2412.15758) repel heads from each other on such images. A fixed class per head has the same
-    aim, and leaves each member an independent job.
+    aim, and lets each member be trained independently.
     """
 
     added_examples = 0.25
@@ -120,7 +120,7 @@ class JointNetwork(nn.Module):
 
 @dataclass(frozen=True)
 class Joint(Method):
-    """The trunk and all the heads in one phase (Lee et al., arXiv:1511.06314)."""
+    """Trains the trunk and all the heads together in one phase (Lee et al., arXiv:1511.06314)."""
 
     members: int
     single = True
@@ -142,7 +142,7 @@ class Joint(Method):
         return JointNetwork(trunk, [first, *map(parts.fresh_head, seeds)])
 
     def loss(self, usual: Loss, indices: Sequence[int]) -> Loss:
-        # The mean of the heads' own losses. The loss of their mean would let them lean on each other.
+        # Average the heads' losses. With the loss of their average, one head could make up for another's errors.
         return lambda outputs, targets: usual(outputs, targets[:, None].expand(outputs.shape[:2])).mean(1)
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
@@ -151,7 +151,7 @@ class Joint(Method):
 
 @dataclass(frozen=True)
 class MonteCarlo(Method):
-    """One network that stays random, from the cut on, while it predicts."""
+    """MC-Dropout or MC-DropConnect: one network whose layers after the cut stay random while it predicts."""
 
     kind: str
     p: float
@@ -175,7 +175,8 @@ class MonteCarlo(Method):
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
         trunk, head = model.children()
-        return dropout.sample(head, Frozen(trunk, x[:2], device).over(x, keep_on=x.device), self.passes, seed, device)
+        features = Frozen(trunk, x[:2], device).over(x, keep_on=x.device)
+        return dropout.sample(head, features, self.passes, seed, device)
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,7 @@ class MonteCarloHead(MonteCarlo):
 
 @dataclass(frozen=True)
 class Wider(Method):
-    """No ensemble, but one network with `width` times the channels."""
+    """A baseline that is a single network with `width` times as many channels."""
 
     width: float
     single = True
@@ -210,11 +211,11 @@ class Wider(Method):
 
 @dataclass(frozen=True)
 class Own(Method):
-    """A researcher's (docs/extending.md): an object with `start(head, base)`, `loss(outputs, targets)` or both."""
+    """A user's method (docs/extending.md). `given` has `start(head, base)`, `loss(outputs, targets)` or both."""
 
     name: str
     code: str
-    """A digest of its source."""
+    """A hash of its source code."""
     given: Any = field(compare=False)
     stacks = False
     captures = False

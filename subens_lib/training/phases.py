@@ -1,4 +1,4 @@
-"""Which parts of an ensemble `fit` trains, in which order, and from which weights."""
+"""Decides which parts of an ensemble `fit` trains, in which order, and from which weights."""
 
 import logging
 from collections.abc import Sequence
@@ -21,9 +21,11 @@ log = logging.getLogger("subens")
 def recipe_for(anatomy: Anatomy, recipe: Recipe | None, epochs: int = Recipe.epochs) -> Recipe:
     if not isinstance(recipe, Recipe | None):
         raise TypeError(f"recipe must be a Recipe, such as Recipe(epochs=5), not {recipe!r}")
-    if recipe and anatomy.is_transformer and (recipe.lr or 0) > 1e-3:
-        log.warning('A rate of %g can destroy a pretrained model. Try Recipe(name="finetune").', recipe.lr)
-    return recipe or (Recipe(3, 32, name="finetune") if anatomy.is_transformer else Recipe(epochs))
+    if recipe is None:
+        return Recipe(3, 32, name="finetune") if anatomy.is_transformer else Recipe(epochs)
+    if anatomy.is_transformer and (recipe.lr or 0) > 1e-3:
+        log.warning('A learning rate of %g can destroy a pretrained model. Try Recipe(name="finetune").', recipe.lr)
+    return recipe
 
 
 @dataclass(frozen=True)
@@ -44,19 +46,21 @@ class Phases:
             raise ValueError("repel needs a classifier of images, (N, C, H, W)")
         if ending and regression and (members > 1 or self.anatomy.new_layer or not self.pretrained):
             raise ValueError(
-                f"the network ends in {ending}, so it cannot reach the targets, which are learnt standardised: "
+                f"the network ends in {ending}, so it cannot reach all of the standardised targets: "
                 "remove that last function"
             )
         if ending in ("tanh", "hardtanh", "relu6"):
             log.warning("The network ends in %s, which caps its confidence: remove that last function.", ending)
 
     def starting_points(self, trunk: nn.Module, first: nn.Module) -> tuple[nn.Module, nn.Module]:
-        """Copies of the trunk and of member 1's head, in which only what is to be trained has gradients."""
-        trunk, first = copied(trunk), heads.learning(copied(first))
+        """Return copies of the trunk and of member 1's head. Only the weights to be trained require gradients."""
+        trunk, first = copied(trunk), heads.ensure_trainable(copied(first))
         for name, weight in trunk.named_parameters():
             weight.requires_grad_(not self.pretrained and name not in self.anatomy.frozen_in_trunk)
         is_kept = self.anatomy.head_is_frozen or (self.pretrained and not self.anatomy.new_layer)
-        return trunk, first.requires_grad_(False) if is_kept and self.pretrained != "trunk" else first
+        if is_kept and self.pretrained != "trunk":
+            first.requires_grad_(False)
+        return trunk, first
 
     def other_heads(
         self, trunk: nn.Module, first: nn.Module, example: Tensor, seeds: Sequence[int], init: heads.Init | None
@@ -67,20 +71,18 @@ class Phases:
             new = heads.last_layer(first, trunk(example.clone())) if self.anatomy.new_layer else None
         return [heads.warm(first, new, seed, init) for seed in seeds]
 
-    def train(self, data: Fitting, trunk: nn.Module, members: Sequence[nn.Module], seeds: Sequence[int]) -> None:
+    def train(self, fitter: Fitting, trunk: nn.Module, members: Sequence[nn.Module], seeds: Sequence[int]) -> None:
         first, *others = (Trainee(head, i, seeds[i], f"member {i + 1}") for i, head in enumerate(members))
         if self.joint:
-            data.whole(
-                methods.JointNetwork(trunk, members), first.seed, "the joint ensemble", methods.Joint(len(members))
-            )
-            data.history = [row | {"member": i + 1} for i in range(len(members)) for row in data.history]
+            network = methods.JointNetwork(trunk, members)
+            fitter.train_network(network, first.seed, "the joint ensemble", methods.Joint(len(members)))
+            fitter.history = [row | {"member": i + 1} for i in range(len(members)) for row in fitter.history]
         else:
-            if heads.learns(trunk) or (
-                heads.learns(first.head) and not self.pretrained and not list(trunk.parameters())
-            ):
-                data.whole(nn.Sequential(trunk, first.head), first.seed, first.name)
+            head_is_whole_network = not self.pretrained and not list(trunk.parameters())
+            if heads.learns(trunk) or (heads.learns(first.head) and head_is_whole_network):
+                fitter.train_network(nn.Sequential(trunk, first.head), first.seed, first.name)
             elif heads.learns(first.head):
-                data.heads(trunk, [first])
-            data.heads(trunk, others, methods.Repel() if self.repel else methods.PLAIN)
+                fitter.train_heads(trunk, [first])
+            fitter.train_heads(trunk, others, methods.Repel() if self.repel else methods.PLAIN)
         if not all(weight.isfinite().all() for part in (trunk, *members) for weight in part.parameters()):
-            raise FloatingPointError(f"the weights became NaN or infinite, with {data.recipe}. Try a lower lr")
+            raise FloatingPointError(f"the weights became NaN or infinite, with {fitter.recipe}. Try a lower lr")

@@ -37,7 +37,7 @@ def test_torchvision_networks(name):
     net = with_statistics(
         torchvision.models.get_model(name, num_classes=7, **({"image_size": 64} if "vit" in name else {}))
     )
-    for parameter in net.parameters():  # some last layers start at zero, and trained weights are not the first ones
+    for parameter in net.parameters():  # imitate training, since some last layers start at zero
         parameter.data.add_(0.01 * torch.randn_like(parameter))
     x = torch.rand(2, 3, 64, 64)
     points = cut_points(net, x)

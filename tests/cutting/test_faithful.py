@@ -1,4 +1,4 @@
-"""Whatever rewrites a network gives what the network gives, or says why it cannot."""
+"""A transformed network gives the same outputs as the original, or an error says why it cannot."""
 
 import random
 
