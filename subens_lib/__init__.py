@@ -1,7 +1,12 @@
-"""Deep Sub-Ensembles: share a network's trunk and ensemble only its last layers.
+"""Deep Sub-Ensembles: share the first layers of a network (the trunk), and ensemble only its last layers (the head).
 
-The names in `__all__` are the public API (docs/api.md). They load on first use, so that the command line and the
-notebooks that only draw tables start without importing torch.
+- `SubEnsemble` turns a PyTorch network into an ensemble, and a `Recipe` says how to train it.
+- `cut_points` lists where a network can be cut, and `advise` chooses a cut within a budget.
+- `SubEnsembleClassifier` and `SubEnsembleRegressor` are scikit-learn estimators for tables.
+- `read_csv` and `read_images` read your files.
+- `load_outputs` opens the members of an experiment, `metrics` scores them, and `models` has the study's networks.
+
+Each name is imported on first use, so that the command line starts without importing torch.
 """
 
 from importlib import import_module
@@ -32,7 +37,7 @@ __all__ = [
     "read_images",
 ]
 
-_HOMES = {
+_MODULES = {
     "Recipe": "training.recipe",
     "SubEnsemble": "ensemble",
     "SubEnsembleClassifier": "estimators",
@@ -46,8 +51,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    if name in _MODULES:
+        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
     if name in __all__:
         return import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

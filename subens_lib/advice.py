@@ -1,4 +1,4 @@
-"""Which cut, and how many members, give the most within a budget: a brief trial of a few cuts."""
+"""`advise`: chooses a cut and a number of members within a budget, by training a few cuts briefly."""
 
 import math
 from dataclasses import dataclass
@@ -27,22 +27,33 @@ from .training.recipe import Recipe
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TRIED = 4
-"""Members trained for each cut. The NLL of more is extrapolated."""
-MOST_CUTS = 5
+TRIED_MEMBERS = 4
+"""The number of members that are trained for each cut. The NLL of larger ensembles is extrapolated."""
+MAX_CUTS = 5
 # Colour-blind readers can tell these apart. They are from the palettes of Okabe and Ito, and of Paul Tol.
 COLOURS = {"SE-1": "#0072B2", "SE-2": "#009E73", "SE-3": "#E69F00", "SE-4": "#CC79A7", "DE": "#222222"}
 SPARE_COLOURS = ("#882255", "#56B4E9", "#D55E00", "#332288", "#999933")
 
+Batches = list[tuple[Tensor, Tensor]]
+
 
 @dataclass(frozen=True)
 class Advice:
+    """The result of `advise`.
+
+    Attributes:
+        cut: The recommended cut, to pass to `SubEnsemble`.
+        members: The recommended M.
+        table: A row for each `cut` and number of `members` within the budget. It has the paper's name for the `method`,
+            the `flops`, the `ms` if the budget was a time, and the validation `nll`. It also says whether that NLL is
+            `extrapolated`, and whether the row is `recommended`.
+        basis: The budget and the size of the trial, in words.
+    """
+
     cut: str
     members: int
     table: pd.DataFrame
-    """Each (cut, members) within the budget: `method`, `flops`, `ms` if asked, `nll`, `extrapolated`, `recommended`."""
     basis: str
-    """What the trial was, in words."""
 
     def __repr__(self) -> str:
         return f"Use cut={self.cut!r} and members={self.members}. {self.basis}"
@@ -76,8 +87,7 @@ class Advice:
         if table["extrapolated"].any():
             ax.plot([], [], "o", color="grey", markerfacecolor="white", label="extrapolated")
         best = table[table["recommended"]]
-        star = {"marker": "*", "s": 450, "color": "#F0E442", "edgecolor": "0.3"}
-        ax.scatter(best[cost], best["nll"], label="recommended", **star)
+        ax.scatter(best[cost], best["nll"], s=450, marker="*", color="#F0E442", edgecolor="0.3", label="recommended")
 
         ax.set_title(f"Recommended: {best['method'].iloc[0]} with M = {self.members}")
         ax.set_xlabel("ms per batch" if cost == "ms" else "FLOPs per example")
@@ -107,133 +117,195 @@ def advise(
     device: str | torch.device | None = None,
     **options: Any,
 ) -> Advice:
-    """The (cut, members) with the least validation NLL within `flops` per example, or `ms` per `batch` on this machine.
+    """Recommend the cut and the number of members with the lowest validation NLL within a budget.
 
-    Up to `examples` rows are drawn from the data, and a fifth of them is held out. `recipe`, `pretrained`,
-    `warm_start` and `device` are those of `fit`, and `options` those of `SubEnsemble`, such as `task` and `seed`.
+    It trains one base network briefly, and then up to four members for each of a few cuts. The NLL of larger ensembles
+    is extrapolated.
+
+    Args:
+        net: The network. It is not changed.
+        x: The training data, in any form that `SubEnsemble.fit` takes.
+        y: The targets (N,), unless `x` includes them.
+        flops: The budget, in FLOPs for one example. Give either this or `ms`.
+        ms: The budget, in milliseconds for one batch on this machine.
+        batch: The size of the batch that is timed.
+        cuts: The cuts to try. By default, up to five are chosen.
+        max_members: The largest M to consider.
+        examples: The most rows to draw from the data. A fifth of them is held out for validation.
+        recipe: As in `fit`, but the default has 3 epochs.
+        pretrained: As in `fit`. Pass data that the network was not trained on, or its NLL will look too good.
+        warm_start: As in `fit`.
+        device: As in `fit`.
+        **options: Other arguments of `SubEnsemble`, such as `task` and `seed`.
+
+    Returns:
+        An `Advice`, with the recommended `cut` and `members`, a `table` of all the choices, and a `plot()` of them.
+
+    Example:
+        >>> from subens_lib import SubEnsemble, advise, models
+        >>> net, x = models.mlp(4, 2), torch.randn(200, 4)
+        >>> advice = advise(net, x, (x[:, 0] > 0).long(), flops=20_000)
+        >>> SubEnsemble(net, advice.cut, advice.members, example=x).flops <= 20_000
+        True
     """
     if (flops is None) == (ms is None):
         raise ValueError("give one budget: flops per example, or ms per batch")
-    unit, budget = ("flops", checks.positive("flops", flops)) if ms is None else ("ms", checks.positive("ms", ms))
+    unit = "flops" if ms is None else "ms"
+    budget = checks.positive(unit, flops if ms is None else ms)
     checks.whole("max_members", max_members, 1, checks.MAX_MEMBERS)
     checks.whole("batch", batch, 1, 100_000)
-    example = streams.first_inputs(*(source := unpacked(x, y)))
-    single = SubEnsemble(net, "DE", 1, example, **options)
-    recipe, device = recipe_for(single._anatomy, recipe, epochs=3), pick_device(device)
-    device = device_for(single.heads[0], single._example, device)
-    check = single._source(single._meaning | meaning.of(*source), *source).check
-    drawn = streams.draw(*source, check, checks.whole("examples", examples, 10), single.seed)
-    if (count := sum(len(targets) for _, targets in drawn)) < 10:
-        raise ValueError(f"advice needs at least 10 examples, not {count}")
-    example = drawn[0][0]
-    timed = example[torch.arange(batch) % len(example)].to(device) if unit == "ms" else None
+
+    x, y = unpacked(x, y)
+    base = SubEnsemble(net, "DE", 1, streams.first_inputs(x, y), **options)
+    recipe = recipe_for(base._anatomy, recipe, epochs=3)
+    device = device_for(base.heads[0], base._example, pick_device(device))
+    check = base._source(base._meaning | meaning.of(x, y), x, y).check
+    sample = streams.draw(x, y, check, checks.whole("examples", examples, 10), base.seed)
+    if _count_rows(sample) < 10:
+        raise ValueError(f"advice needs at least 10 examples, not {_count_rows(sample)}")
+    example = sample[0][0]
 
     @cache
     def anatomy(cut: int | str) -> Anatomy:
         return SubEnsemble(net, cut, 1, example, **options)._anatomy
 
     def costs(cut: int | str, m: int) -> dict[str, Any]:
-        own = anatomy(cut)
-        row: dict[str, Any] = {"cut": own.cut, "members": m, "flops": own.trunk_flops + m * own.head_flops}
-        if timed is not None:
-            ensemble = for_timing(SubEnsemble(net, cut, m, example, **options).to(device))
-            row["ms"] = float(timing.paired({"": partial(ensemble.predict, timed)}, device, 0.1)[""].median())
+        parts = anatomy(cut)
+        row: dict[str, Any] = {"cut": parts.cut, "members": m, "flops": parts.trunk_flops + m * parts.head_flops}
+        if unit == "ms":
+            row["ms"] = _milliseconds(SubEnsemble(net, cut, m, example, **options), example, batch, device)
         return row
 
-    alone = costs("DE", 1)
-    if alone[unit] > budget:
+    # List every ensemble that fits the budget, starting with the single network.
+    rows = [costs("DE", 1)]
+    if rows[0][unit] > budget:
         raise ValueError(
-            f"one network alone takes {alone[unit]:,.6g} {unit}, which is over the budget of {budget:,.6g}"
+            f"one network alone takes {rows[0][unit]:,.6g} {unit}, which is over the budget of {budget:,.6g}"
         )
-    points, rows = cut_points(net, example), []
-    for cut in cuts or _candidates(points, budget if unit == "flops" else math.inf):
+    points = cut_points(net, example)
+    for cut in cuts or _candidate_cuts(points, budget if unit == "flops" else math.inf):
         for m in range(2, max_members + 1):
-            if (row := costs(cut, m))[unit] > budget:
+            row = costs(cut, m)
+            if row[unit] > budget:
                 break
             rows.append(row)
-    table = pd.DataFrame([alone, *rows]).drop_duplicates(["cut", "members"], ignore_index=True)
-    trial = _Trial(
-        net, single, drawn, options, {"recipe": recipe, "device": device, "warm_start": warm_start}, pretrained
-    )
-    if rows and trial.trains_first_head:
-        table = table[1:]  # member 1 then differs with the cut, and training a whole network is not a brief trial
-    curves = {cut: trial.curve(cut, most) for cut, most in table.groupby("cut", sort=False)["members"].max().items()}
+    table = pd.DataFrame(rows).drop_duplicates(["cut", "members"], ignore_index=True)
+    if len(table) > 1 and (pretrained == "trunk" or (pretrained and base._anatomy.new_layer)):
+        # Member 1's head is then trained anew for each cut, so the cuts share no single network. Scoring the first row
+        # would mean training the whole network, which is too slow for a trial.
+        table = table[1:]
+
+    fit_options = {"recipe": recipe, "device": device, "warm_start": warm_start}
+    trial = _Trial(net, base, sample, options, fit_options, pretrained)
+    largest_m = table.groupby("cut", sort=False)["members"].max()
+    curves = {cut: trial.nll_curve(cut, m) for cut, m in largest_m.items()}
     table["nll"] = [curves[cut][m - 1] for cut, m in zip(table["cut"], table["members"], strict=True)]
-    names = {cut: method for cut, method in zip(points["cut"], points["method"], strict=True) if method}
-    table.insert(1, "method", [names.get(cut, cut) for cut in table["cut"]])
+    methods = dict(zip(points["cut"], points["method"], strict=True))
+    table.insert(1, "method", [methods.get(cut) or cut for cut in table["cut"]])
     best = table.sort_values(["nll", unit]).index[0]
-    table = table.assign(extrapolated=table["members"] > TRIED, recommended=table.index == best)
+    table = table.assign(extrapolated=table["members"] > TRIED_MEMBERS, recommended=table.index == best)
+
     limit = f"{budget:,.0f} FLOPs" if unit == "flops" else f"{budget:g} ms at batch {batch}"
     basis = (
-        f"Budget: {limit}. Tried with up to {TRIED} members, {recipe.epochs} epochs on {trial.rows[0]:,} "
-        f"examples, and judged on {trial.rows[1]:,}."
+        f"Budget: {limit}. Tried with up to {TRIED_MEMBERS} members, {recipe.epochs} epochs on "
+        f"{_count_rows(trial.training):,} examples, and judged on {_count_rows(trial.validation):,}."
     )
     return Advice(table["cut"][best], int(table["members"][best]), table.reset_index(drop=True), basis)
 
 
-def _candidates(points: pd.DataFrame, flops: float) -> list[int | str]:
-    """A few cuts between the network's largest blocks that leave room for two members, shallowest head first."""
+def _count_rows(batches: Batches) -> int:
+    return sum(len(targets) for _, targets in batches)
+
+
+def _milliseconds(ensemble: SubEnsemble, example: Tensor, batch: int, device: torch.device) -> float:
+    """Return the median time of `predict` for `batch` rows of the example."""
+    x = example[torch.arange(batch) % len(example)].to(device)
+    predict = partial(for_timing(ensemble.to(device)).predict, x)
+    return float(timing.paired({"predict": predict}, device, 0.1)["predict"].median())
+
+
+def _candidate_cuts(points: pd.DataFrame, flops: float) -> list[int | str]:
+    """Choose a few of the cut `points` at which two members fit into `flops`. The smallest head comes first."""
+    # Start with the top-level blocks. Look inside them only if they are too few, or if one has nearly all the FLOPs.
     for depth in range(4):
-        found = points[points["cut"].str.count(r"\.") <= depth]
-        # Of the cuts that cost the same, one that has a name in the paper's terms stays.
-        found = found.sort_values("method", kind="stable").drop_duplicates("head_flops", keep="last").sort_index()
-        largest_block = -found["head_flops"].diff().min()
-        if len(found) >= 3 and largest_block < 0.9 * found["head_flops"].max():
+        cuts = points[points["cut"].str.count(r"\.") <= depth]
+        # Among cuts of the same cost, keep one that has a name in the paper.
+        cuts = cuts.sort_values("method", kind="stable").drop_duplicates("head_flops", keep="last").sort_index()
+        largest_block = -cuts["head_flops"].diff().min()
+        if len(cuts) >= 3 and largest_block < 0.9 * cuts["head_flops"].max():
             break
-    found = found[found["trunk_flops"] + 2 * found["head_flops"] <= flops]
-    found = found.iloc[np.unique(np.linspace(0, len(found) - 1, MOST_CUTS).round()).astype(int) if len(found) else []]
-    return ["DE" if method == "DE" else cut for cut, method in found[["cut", "method"]].to_numpy()[::-1]]
+    cuts = cuts[cuts["trunk_flops"] + 2 * cuts["head_flops"] <= flops]
+    if cuts.empty:
+        return []
+    evenly_spaced = np.unique(np.linspace(0, len(cuts) - 1, MAX_CUTS).round()).astype(int)
+    chosen = cuts.iloc[evenly_spaced[::-1]]
+    return ["DE" if method == "DE" else cut for cut, method in zip(chosen["cut"], chosen["method"], strict=True)]
 
 
 class _Trial:
-    """One base network, on which every cut trains its heads."""
+    """Trains one base network on a sample of the data, and then trains and scores the heads of each cut on it."""
 
     def __init__(
         self,
         net: nn.Module,
-        single: SubEnsemble,
-        drawn: list[tuple[Tensor, Tensor]],
+        base: SubEnsemble,
+        sample: Batches,
         options: dict[str, Any],
-        fit: dict[str, Any],
+        fit_options: dict[str, Any],
         pretrained: bool | Literal["trunk"],
     ) -> None:
-        self.net, self.options, self.fit, self.scale = net, options, fit, 1.0
-        self.regression = single.task == "regression"
-        self.trains_first_head = pretrained == "trunk" or (pretrained and single._anatomy.new_layer)
-        if len(drawn) == 1:
-            (x, y), held = drawn[0], len(drawn[0][1]) // 5
-            drawn = [(x[:held], y[:held]), (x[held:], y[held:])]
-        held = max(1, len(drawn) // 5)
-        if self.regression and not pretrained:
-            # The base network leaves its ensemble below, and with it the units in which it has learnt.
-            targets = torch.cat([y for _, y in drawn[held:]])
-            self.scale = float(targets.std()) or 1.0
-            drawn = [(x, (y - targets.mean()) / self.scale) for x, y in drawn]
-        self.held, self.rows = drawn[:held], [sum(len(y) for _, y in part) for part in (drawn[held:], drawn[:held])]
-        self.train: tuple[Any, ...] = drawn[1] if len(drawn) == 2 else (drawn[held:],)
-        self.kept = pretrained or True
-        if not pretrained:
-            self.net, self.options = single.fit(*self.train, **fit).heads[0], options | {"num_classes": None}
+        self.net = net
+        self.options = options
+        self.fit_options: dict[str, Any] = fit_options | {"pretrained": pretrained or True}
+        self.regression = base.task == "regression"
 
-    def curve(self, cut: str, most: int) -> list[float]:
-        """The validation NLL for 1 to `most` members."""
-        tried, y = min(most, TRIED), torch.cat([targets for _, targets in self.held])
-        ensemble = SubEnsemble(self.net, cut, tried, self.held[0][0], **self.options)
-        ensemble.fit(*self.train, pretrained=self.kept, **self.fit)
-        batches = (x[rows].to(ensemble._example.device) for x, _ in self.held for rows in chunks(len(x), 64))
+        # Hold out a fifth of the batches, or a fifth of the rows if there is only one batch.
+        if len(sample) == 1:
+            x, y = sample[0]
+            rows = len(y) // 5
+            sample = [(x[:rows], y[:rows]), (x[rows:], y[rows:])]
+        held_out = max(1, len(sample) // 5)
+        self.scale = 1.0
+        if self.regression and not pretrained:
+            # The trained network is taken out of its ensemble below, which loses the units of its targets. So the
+            # targets are standardised here.
+            targets = torch.cat([y for _, y in sample[held_out:]])
+            self.scale = float(targets.std()) or 1.0
+            sample = [(x, (y - targets.mean()) / self.scale) for x, y in sample]
+        self.validation = sample[:held_out]
+        self.training = sample[held_out:]
+
+        # A single batch goes to `fit` as the arrays x and y, and several go as a list of batches.
+        self.fit_data: tuple[Any, ...] = self.training[0] if len(self.training) == 1 else (self.training,)
+        if not pretrained:
+            self.net = base.fit(*self.fit_data, **fit_options).heads[0]
+            self.options = options | {"num_classes": None}  # The trained network has its new last layer already.
+
+    def nll_curve(self, cut: str, max_members: int) -> list[float]:
+        """Return the validation NLL of this cut, for each M from 1 to `max_members`."""
+        tried = min(max_members, TRIED_MEMBERS)
+        ensemble = SubEnsemble(self.net, cut, tried, self.validation[0][0], **self.options)
+        ensemble.fit(*self.fit_data, **self.fit_options)
+        device = ensemble._example.device
+        batches = (x[rows].to(device) for x, _ in self.validation for rows in chunks(len(x), 64))
         with torch.no_grad():
             outputs = torch.cat([ensemble(x) for x in batches], dim=1)
-        # Member 1 is in every ensemble. Averaging over the choices of the others takes out some of their luck.
-        choices = ([[0, *others] for others in combinations(range(1, tried), m)] for m in range(tried))
-        measured = [float(np.mean([self._nll(outputs[chosen], y) for chosen in alike])) for alike in choices]
-        if most == tried:
-            return measured
-        # What members gain by averaging falls as 1 / M.
-        slope = (measured[-2] - measured[-1]) / (1 / (tried - 1) - 1 / tried)
-        return measured + [measured[-1] + slope * (1 / m - 1 / tried) for m in range(tried + 1, most + 1)]
+        targets = torch.cat([y for _, y in self.validation])
 
-    def _nll(self, outputs: Tensor, y: Tensor) -> float:
+        # Member 1 is in every ensemble. Averaging over every choice of the other members lowers the variance.
+        curve = []
+        for m in range(1, tried + 1):
+            choices = [[0, *others] for others in combinations(range(1, tried), m - 1)]
+            curve.append(float(np.mean([self._nll(outputs[members], targets) for members in choices])))
+        if max_members > tried:
+            # The NLL approaches its limit as 1 / M. So extend the last two points as a straight line in 1 / M.
+            last = curve[-1]
+            slope = (curve[-2] - last) / (1 / (tried - 1) - 1 / tried)
+            curve += [last + slope * (1 / m - 1 / tried) for m in range(tried + 1, max_members + 1)]
+        return curve
+
+    def _nll(self, outputs: Tensor, targets: Tensor) -> float:
         if not self.regression:
-            return metrics.nll(metrics.pool(outputs), y)
-        pooled = metrics.pool_gaussians(*mean_and_variance(outputs))
-        return metrics.gaussian_nll(*pooled, y) + math.log(self.scale)
+            return metrics.nll(metrics.pool(outputs), targets)
+        mean, variance = metrics.pool_gaussians(*mean_and_variance(outputs))
+        return metrics.gaussian_nll(mean, variance, targets) + math.log(self.scale)  # This undoes the standardisation.

@@ -1,4 +1,4 @@
-"""One trunk and M heads. A deep ensemble is the case of an empty trunk."""
+"""`SubEnsemble`: one shared trunk and M heads. A deep ensemble is the case in which the trunk is empty."""
 
 import logging
 import os
@@ -11,7 +11,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from . import models
 from .cutting import dissecting, heads, replaying
 from .cutting.adapting import ByHand
 from .data import inputs, meaning, streams
@@ -20,9 +19,9 @@ from .data.meaning import Meaning
 from .data.named import each
 from .inference import exporting, predictions, saving
 from .inference.calibration import Calibration
-from .inference.predictor import GoesOn, Predictor
+from .inference.predictor import ExitRule, Predictor
 from .metrics.pooling import Classified, Regressed, classify
-from .support import checks, files
+from .support import checks
 from .support.devices import device_for, pick_device
 from .support.runtime import as_input, chunks, copied, derive_seed, evaluating
 from .training import phases, watching
@@ -34,11 +33,42 @@ log = logging.getLogger("subens")
 
 
 class SubEnsemble(nn.Module):
-    """`members` heads on the frozen trunk of `net`, which is left untouched.
+    """An ensemble whose members share the first layers of a network, and differ in its last layers.
 
-    `cut` is "DE", the name of the submodule where the head starts, or k for the paper's SE-k. `example` is a batch of
-    inputs. Member 1 has the weights of `net`, and the others start afresh, from `seed` and `init`. `num_classes` gives
-    every head a new last layer.
+    The network is cut in two. The part before the cut is the trunk, which is frozen and runs once for each batch. The
+    part after it is the head, of which each member has its own copy. Member 1 starts with the weights of `net`, and the
+    other heads start with random weights. The ensemble starts in eval mode.
+
+    Args:
+        net: A network that maps a batch to outputs (N, outputs). It is copied, and is never changed.
+        cut: Where the head starts. A number k gives the paper's SE-k, whose head is the last k top-level blocks that
+            have weights. A name, such as "layer4", starts the head at that submodule. "DE" gives a deep ensemble, whose
+            head is the whole network. `cut_points` lists the choices.
+        members: M, the number of heads, from 1 to 1,000.
+        example: A batch of real inputs, on which the cut is checked. It is required.
+        task: "classification" or "regression". A regression network gives a mean and a raw variance, which a softplus
+            makes positive. If it has a single output, it gets a new last layer.
+        seed: The seed for the random weights and for the order of the batches.
+        num_classes: If it is given, every head gets a new last layer with this many outputs.
+        init: A function that initialises one submodule of a new head in place. By default, the networks in `models`
+            use their own, and other layers use PyTorch's.
+
+    Attributes:
+        trunk: The shared module.
+        heads: An `nn.ModuleList` of the M heads.
+        cut: The name of the submodule where the head starts, or "DE". It is None after `from_parts`.
+        history: After `fit`, a DataFrame with a row for each `member` and `epoch`. It has the `loss`, the
+            `validation_loss`, and whether those weights were `kept`.
+        units: In regression, (M, 2): the centre and scale with which each member's targets were standardised.
+
+    Example:
+        >>> from subens_lib import Recipe, SubEnsemble, models
+        >>> x = torch.randn(200, 4)
+        >>> y = (x[:, 0] > 0).long()
+        >>> ensemble = SubEnsemble(models.mlp(4, 2), cut=1, members=3, example=x)
+        >>> prediction = ensemble.fit(x, y, recipe=Recipe(epochs=2)).predict(x[:5])
+        >>> prediction.probs.shape, prediction.entropy.shape
+        (torch.Size([5, 2]), torch.Size([5]))
     """
 
     units: Tensor
@@ -62,20 +92,27 @@ class SubEnsemble(nn.Module):
             raise ValueError("num_classes is for classification: leave it out with task='regression'")
         if init is not None and not callable(init):
             raise TypeError(f"init must be a function that takes a module, not {init!r}")
-        self.task, self.seed = task, checks.whole("seed", seed, 0)
+        self.task = task
+        self.seed = checks.whole("seed", seed, 0)
         self.num_classes = None if num_classes is None else checks.whole("num_classes", num_classes, 2, 1_000_000)
-        self._init, self._meaning = init or heads.own_init(net), meaning.of(example)
-        self._rows, self._in_bytes = inputs.as_example(example, net), inputs.holds_bytes(example)
-        self.trunk, head, self._anatomy = dissecting.dissect(
+        self._init = init or heads.own_init(net)
+        self._meaning = meaning.of(example)  # The names of the columns and the classes.
+        self._rows = inputs.as_example(example, net)  # A few rows of the example. Read them through `_example`.
+        self._in_bytes = inputs.holds_bytes(example)
+
+        self.trunk, first_head, self._anatomy = dissecting.dissect(
             net, cut, self._rows, task == "regression", self.num_classes, derive_seed(self.seed, "DE", 0), self._init
         )
         self.cut = self._anatomy.cut
-        self.heads = nn.ModuleList([head, *(heads.fresh(head, own, self._init) for own in self._seeds(members)[1:])])
+        other_heads = [heads.fresh(first_head, head_seed, self._init) for head_seed in self._seeds(members)[1:]]
+        self.heads = nn.ModuleList([first_head, *other_heads])
         if task == "regression":
-            self.register_buffer("units", torch.tensor([[0.0, 1.0]] * members).to(next(head.parameters())))
+            self.register_buffer("units", torch.tensor([[0.0, 1.0]] * members).to(next(first_head.parameters())))
             self.register_load_state_dict_pre_hook(saving.keep_precise_units)
+
         self.history: pd.DataFrame | None = None
-        self._as_drawn: Tensor | None = self._last_head_summed() if members > 1 or self._anatomy.new_layer else None
+        # While the last head still has this checksum, `predict` warns that it was never trained.
+        self._as_drawn: Tensor | None = self._last_head_checksum() if members > 1 or self._anatomy.new_layer else None
         self._predictor: Predictor | None = None
         self._calibration: Calibration | None = None
         self._lock = threading.RLock()
@@ -94,39 +131,49 @@ class SubEnsemble(nn.Module):
         num_classes: int | None = None,
         init: heads.Init | None = None,
     ) -> Self:
-        """For a network that comes in two: `head(trunk(x))` must be the whole of it."""
+        """Return an ensemble of a network that is already in two parts, so that `head(trunk(x))` gives its outputs.
+
+        The two modules must share no weights. The other arguments are those of `SubEnsemble`.
+        """
         return cls(
             ByHand(trunk, head), "DE", members, example, task=task, seed=seed, num_classes=num_classes, init=init
         )
 
     @property
     def members(self) -> int:
+        """M, the number of heads."""
         return len(self.heads)
 
     @property
     def flops(self) -> int:
-        """Per example: the trunk once, and every head. With early exit, that is the worst case."""
+        """The FLOPs of one example, for the trunk and all the heads. With early exit, this is the worst case."""
         return self._anatomy.trunk_flops + self.members * self._anatomy.head_flops
 
     @property
     def classes(self) -> list[str] | None:
-        """The name of each output, if the training data had them."""
+        """The name of each class in the order of the outputs, or None if the training data had no names."""
         return self._meaning.classes
 
     @property
     def columns(self) -> list[str] | None:
-        """The name of each input, if the training data had them."""
+        """The name of each input column, or None if the training data had no names."""
         return self._meaning.columns
 
     def train(self, mode: bool = True) -> Self:
+        """Set the heads' training mode, and return the ensemble. The trunk and frozen batch norms stay in eval mode."""
         super().train(mode)
         for frozen in (self.trunk, *heads.frozen_statistics(self.heads)):
             frozen.eval()
         return self
 
     def forward(self, x: Any) -> Tensor:
-        """Every member's outputs: (members, N, outputs)."""
-        outputs = self._each_member(as_input(x if isinstance(x, Tensor) else inputs.as_batch(x, "x")))
+        """Return every member's outputs (M, N, outputs) for a batch `x` of N inputs, with gradients.
+
+        The outputs are logits. In regression, they are a mean and a raw variance, in the units of the targets.
+        """
+        if not isinstance(x, Tensor):
+            x = inputs.as_batch(x, "x")
+        outputs = self._each_member(as_input(x))
         return predictions.outputs_in_units(outputs, self.units) if self.task == "regression" else outputs
 
     def fit(
@@ -144,145 +191,169 @@ class SubEnsemble(nn.Module):
         loss: Callable[[Tensor, Tensor], Tensor] | None = None,
         warm_start: bool = False,
     ) -> Self:
-        """Train on arrays `x` and `y`, a table, or a `Dataset` or `DataLoader`. If it fails, nothing has changed.
+        """Train the ensemble and return it. This clears any calibration. If training fails, nothing is changed.
 
-        The trunk and member 1 train first, as one network, unless `pretrained` keeps both, or only the "trunk". The
-        other heads then train on the frozen trunk: afresh, or with `warm_start` from the weights that member 1 had.
-        With `repel`, they also learn to disagree on scrambled images. With `joint`, all train in one phase. With
-        `validation`, each member keeps its best epoch, and stops after `patience` epochs with no better one.
+        The trunk and member 1 are trained first, as one network. The other heads are then trained on the frozen trunk.
+
+        Args:
+            x: N inputs, as a tensor, an array, a DataFrame or a mapping of tensors. It can also be something that
+                includes the targets: a table from `read_csv`, a `Dataset`, a `DataLoader` or a list of batches.
+            y: The targets (N,), unless `x` includes them. Classes are whole numbers from 0, or text.
+            recipe: A `Recipe` with the epochs, the batch size and the optimiser. The default is `Recipe()`, or a short
+                fine-tuning for a Hugging Face model.
+            pretrained: True keeps the weights of the trunk, and those of member 1 unless its last layer is new.
+                "trunk" keeps only those of the trunk.
+            joint: Train the trunk and all the heads together, in one phase. It excludes `pretrained` and `repel`.
+            repel: Also teach the other heads to disagree on scrambled images. It is for image classifiers.
+            device: Where to train. The default is CUDA, MPS or the CPU, whichever works first. The ensemble itself
+                stays on its device.
+            validation: Held-out data, as `(x, y)` or in a form that includes the targets. Each member keeps the weights
+                of the epoch with its lowest loss on this data.
+            patience: Stop a member after this many epochs without a lower validation loss.
+            loss: A function of one member's `(outputs, targets)`, which returns one number or one for each row. The
+                default is the cross-entropy, or the Gaussian NLL of the standardised targets.
+            warm_start: Start the other heads from the weights that member 1 had before this call.
         """
-        recipe, regression = phases.recipe_for(self._anatomy, recipe), self.task == "regression"
+        regression = self.task == "regression"
+        recipe = phases.recipe_for(self._anatomy, recipe)
         plan = phases.Phases(self._anatomy, pretrained, joint, repel, warm_start)
         plan.check(self._example, regression, self.members)
-        trunk, first = plan.starting_points(self.trunk, self.heads[0])
-        keeps_first = not heads.learns(trunk) and not heads.learns(first) and not joint
+        # Training works on copies, so that a failure leaves the ensemble as it was.
+        trunk, first_head = plan.starting_points(self.trunk, self.heads[0])
+        keeps_first = not heads.learns(trunk) and not heads.learns(first_head) and not joint
+
         x, y = unpacked(x, y)
-        known = after_fit(self._meaning, meaning.of(x, y), bool(pretrained), keeps_first, regression)
-        held_out = None if validation is None else self._source(known, *unpacked(*streams.as_pair(validation)))
-        where = device_for(nn.Sequential(trunk, first), self._example, pick_device(device))
-        data = Fitting(self._source(known, x, y), regression, recipe, where, held_out, patience, loss)
+        names = after_fit(self._meaning, meaning.of(x, y), bool(pretrained), keeps_first, regression)
+        held_out = None
+        if validation is not None:
+            held_out = self._source(names, *unpacked(*streams.as_pair(validation)))
+        device = device_for(nn.Sequential(trunk, first_head), self._example, pick_device(device))
+        fitting = Fitting(self._source(names, x, y), regression, recipe, device, held_out, patience, loss)
+
         seeds = self._seeds(self.members)
-        trained = [first, *plan.other_heads(self.trunk, self.heads[0], self._example, seeds[1:], self._init)]
-        plan.train(data, trunk, trained, seeds)
+        new_heads = [first_head, *plan.other_heads(self.trunk, self.heads[0], self._example, seeds[1:], self._init)]
+        plan.train(fitting, trunk, new_heads, seeds)
         if keeps_first:
-            data.warn_if_guessing(trunk, trained, self.units[0].cpu() if regression else None)
+            fitting.warn_if_guessing(trunk, new_heads, self.units[0].cpu() if regression else None)
+
         with self._lock:
-            for own, new in zip((self.trunk, *self.heads), (trunk, *trained), strict=True):
-                own.load_state_dict(new.state_dict())
+            for module, trained in zip((self.trunk, *self.heads), (trunk, *new_heads), strict=True):
+                module.load_state_dict(trained.state_dict())
             if regression:
-                units = predictions.as_units(*data.units, next(first.parameters())).to(self.units.device)
-                self.units = torch.cat(
-                    [self.units[:1] if keeps_first else units[None], units.expand(self.members - 1, 2)]
-                )
-            self.history = pd.DataFrame(data.history, columns=watching.COLUMNS)
-            self._meaning, self._calibration, self._as_drawn, self._anatomy.new_layer = known, None, None, False
+                units = predictions.as_units(*fitting.units, next(first_head.parameters())).to(self.units.device)
+                first_units = self.units[:1] if keeps_first else units[None]
+                self.units = torch.cat([first_units, units.expand(self.members - 1, 2)])
+            self.history = pd.DataFrame(fitting.history, columns=watching.COLUMNS)
+            self._meaning = names
+            self._calibration = None
+            self._as_drawn = None
+            self._anatomy.new_layer = False
             return self.eval()
 
     def calibrate(self, x: Any, y: Any = None, *, onward: float = 1.0) -> Self:
-        """Learn, from rows that had no part in training, how far `predict` can be believed. It holds until `fit`.
+        """Fit the uncertainty to held-out data, and return the ensemble. The result lasts until the next `fit`.
 
-        Probabilities get a temperature and variances a factor, and a prediction gains `sets` or `interval`. With
-        `onward` below 1, only that share of such inputs, those on which member 1 is least sure, run the other heads.
+        `predict` then applies a temperature to the probabilities, or a factor to the variances. Its result also offers
+        conformal `sets`, or an `interval`. The temperature stays 1 if there are fewer than five mistakes to fit it on,
+        and the factor stays 1 if there are fewer than five rows.
+
+        Args:
+            x: Inputs that were not used to train or to stop training, in any form that `fit` takes.
+            y: Their targets (N,), unless `x` includes them.
+            onward: The share of inputs that run all the heads. Below 1, the inputs on which member 1 is most confident
+                exit early, and get the prediction of that member alone. This is for classification.
         """
         if checks.positive("onward", onward) > 1:
             raise ValueError(f"onward is a share of the inputs, above 0 and up to 1, not {onward}")
         if onward < 1 and self.task == "regression":
-            raise ValueError("onward, the early exit, is for classification")
+            raise ValueError("onward sets the early exit, which is for classification only")
         source = self._source(self._meaning, *unpacked(x, y))
         loader = streams.as_loader(source.x, 64, shuffle=False) if source.y is None else [(source.x, source.y)]
-        pairs = [(torch.cat([*self._outputs_of([a])], 1).cpu(), b) for a, b in streams.pairs(loader, source.check)]
-        if not pairs:
+        batch_outputs, batch_targets = [], []
+        for batch, targets in streams.pairs(loader, source.check):
+            batch_outputs += [outputs.cpu() for outputs in self._outputs_by_chunk([batch])]
+            batch_targets.append(targets)
+        if not batch_targets:
             raise ValueError("x is empty")
-        outputs, targets = torch.cat([a for a, _ in pairs], 1), torch.cat([b for _, b in pairs])
+        outputs = torch.cat(batch_outputs, dim=1)
+        targets = torch.cat(batch_targets)
         if self.task == "regression":
-            self._calibration = Calibration.of_variance(predictions.regress(outputs, self.units.cpu()), targets)
+            self._calibration = Calibration.fit_regression(predictions.regress(outputs, self.units.cpu()), targets)
         else:
             self._calibration = Calibration.fit(outputs, targets, onward)
         return self
 
     def predict(self, x: Any) -> Any:
-        """The pooled prediction and its uncertainty, in eval mode, for an array, a table or a stream.
+        """Return the pooled prediction and its uncertainty, for N inputs `x` in any form that `fit` takes.
 
-        It has `probs`, `entropy`, `mutual_information`, `labels` and `sets`; in regression, `mean`, `variance`,
-        `epistemic_variance` and `interval`. Any number of threads may call it.
+        It runs in eval mode and without gradients, a chunk of rows at a time. Any number of threads may call it.
+
+        Returns:
+            For C classes, an object with `probs` (N, C), `entropy` (N,), `mutual_information` (N,) and a list of
+            `labels`. After `calibrate`, it also offers `sets(level)`, and with early exit it has `exited` (N,).
+
+            In regression, an object with `mean`, `variance` and `epistemic_variance`, each (N,). After `calibrate`, it
+            also offers `interval(level)`.
         """
-        calibration, parts, logs = self._calibration, [], []
-        early = calibration.goes_on if calibration and calibration.threshold is not None else None
-        for outputs in self._outputs_of(self._intake(self._meaning, meaning.of(x)).batches(x), early):
-            parts.append(self._pool(outputs))
+        calibration = self._calibration
+        exit_rule = None
+        if calibration and calibration.threshold is not None:
+            exit_rule = calibration.needs_all_heads
+        batches = self._intake(self._meaning, meaning.of(x)).batches(x)
+        pooled, log_probs = [], []
+        for outputs in self._outputs_by_chunk(batches, exit_rule):
+            pooled.append(self._pool(outputs))
             if calibration and self.task == "classification":
-                logs.append(calibration.logs(outputs))
-        return predictions.joined(parts, self.classes, calibration.scores if calibration else None, logs)
+                log_probs.append(calibration.log_probs(outputs))
+        return predictions.join(pooled, self.classes, calibration.scores if calibration else None, log_probs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights, settings and names as safetensors. The file holds no code and no row of the data."""
-        tensors, calibration = self.state_dict(), self._calibration
-        if calibration and calibration.scores is not None:
-            tensors[saving.SCORES] = calibration.scores
-        about = {
-            "cut": self.cut,
-            "settings": {
-                "members": self.members,
-                "task": self.task,
-                "seed": self.seed,
-                "num_classes": self.num_classes,
-            },
-            "example": saving.described(self._example, self._in_bytes),
-            "new_layer": self._anatomy.new_layer,
-            "replays": isinstance(self.trunk, replaying.Trunk),
-            "calibration": calibration and calibration.to_json(),
-            "meaning": self._meaning.to_json(),
-        }
-        files.save(Path(path), tensors, about)
+        """Write the weights, settings, names and calibration to a safetensors file at `path`, for `load` to read.
+
+        The file holds no code and no row of the data. It leaves out `history`.
+        """
+        saving.save(self, Path(path))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], net: nn.Module | tuple[nn.Module, nn.Module]) -> Self:
-        """The saved ensemble. `net`, or (trunk, head) after `from_parts`, gives the architecture and the device."""
-        tensors, about = files.load(Path(path))
-        if "settings" not in about:
-            raise ValueError(f"{path} was not written by SubEnsemble.save")
-        by_hand, scores = isinstance(net, tuple | list), tensors.pop(saving.SCORES, None)
-        if by_hand != (about["cut"] is None):
-            raise TypeError(f"{path} needs {'the whole network' if by_hand else 'a pair (trunk, head)'} to be loaded")
-        whole = ByHand(*net) if isinstance(net, tuple | list) else models.to_hold(net, tensors)
-        cut = dissecting.Untraced(about["cut"]) if about.get("replays") else about["cut"]
-        try:
-            ensemble = cls(whole, cut, example=saving.example_of(about["example"]), **about["settings"])
-            ensemble.load_state_dict(
-                tensors if "replays" in about else saving.from_first_release(tensors, ensemble, whole)
-            )
-        except (RuntimeError, ValueError) as error:
-            raise ValueError(f"{path} was saved from another architecture: {str(error)[:500]}") from error
-        ensemble._anatomy.new_layer, ensemble._meaning = about["new_layer"], Meaning.from_json(about.get("meaning", {}))
-        if about.get("calibration") and "replays" not in about and ensemble._anatomy.ending in ("softmax", "sigmoid"):
-            log.warning("%s was calibrated on probabilities that were taken for logits. Calibrate it again.", path)
-        elif about.get("calibration"):
-            ensemble._calibration = Calibration(**about["calibration"], scores=scores)
-        return ensemble
+        """Return the ensemble that `save` wrote to `path`.
+
+        `net` is a network of the same architecture, whose weights do not matter. The ensemble is put on its device.
+        For an ensemble that was made by `from_parts`, pass the pair `(trunk, head)`.
+        """
+        return saving.load(cls, Path(path), net)
 
     def export(self, path: str | os.PathLike[str], *, example: Any = None) -> None:
-        """Write `predict` as a program for any batch size: ONNX to a `.onnx` path, `torch.export` to a `.pt2` path.
+        """Write `predict` as a program that takes any batch size and runs without this library.
 
-        It takes inputs of the shape and type of `example`, by default the ensemble's own.
+        The program returns the tensors of a prediction, without sets or intervals. It is written only if it agrees
+        with the ensemble. A network that was cut without tracing, such as a Hugging Face model, cannot be exported.
+
+        Args:
+            path: A file that ends in `.pt2` for `torch.export`, or in `.onnx`, which needs the extra `onnx`.
+            example: A batch of the shape and type that the program will take. The default is the ensemble's example.
         """
         if isinstance(self.trunk, replaying.Trunk):
             raise ValueError("a network that was cut without tracing cannot be exported. Use save and load")
-        own = copied(self).cpu().eval().requires_grad_(False)
+        ensemble = copied(self).cpu().eval().requires_grad_(False)
         if example is not None:
-            own._rows, own._in_bytes = inputs.as_example(example, own), inputs.holds_bytes(example)
+            ensemble._rows = inputs.as_example(example, ensemble)
+            ensemble._in_bytes = inputs.holds_bytes(example)
         with torch.no_grad():
-            joined = own._current_predictor(own._example).for_export()
+            stacked = ensemble._current_predictor(ensemble._example).for_export()
+        run_members = stacked or ensemble._each_member
         exporting.export(
-            nn.ModuleList([own] if joined is None else [joined]),
-            lambda x: own._pool((joined or own._each_member)(x)),
-            lambda x: own._pool(own._each_member(x)),
-            own._example,
-            own._in_bytes,
-            own._meaning.to_json(),
-            Path(path),
+            weights=nn.ModuleList([stacked or ensemble]),
+            predict=lambda x: ensemble._pool(run_members(x)),
+            plain=lambda x: ensemble._pool(ensemble._each_member(x)),
+            example=ensemble._example,
+            in_bytes=ensemble._in_bytes,
+            metadata=ensemble._meaning.to_json(),
+            path=Path(path),
         )
 
     def __getstate__(self) -> dict[str, Any]:
+        # A lock cannot be pickled, and the predictor is rebuilt when it is next needed.
         return super().__getstate__() | {"_predictor": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -290,35 +361,40 @@ class SubEnsemble(nn.Module):
 
     @property
     def _example(self) -> Tensor:
-        """The example, in the type and on the device that the weights have now."""
+        """The example, in the type and on the device of the weights."""
         weight = next(self.heads[0].parameters())
-        return each(self._rows, lambda own: own.to(weight) if own.is_floating_point() else own.to(weight.device))
+        return each(self._rows, lambda rows: rows.to(weight) if rows.is_floating_point() else rows.to(weight.device))
 
     def _each_member(self, x: Tensor) -> Tensor:
-        # A layer may work in place, so each part gets its own copy.
+        """Run the original modules. A layer may work in place, so each module gets its own copy of its input."""
         features = self.trunk(x.clone())
         return torch.stack([head(features.clone()) for head in self.heads])
 
     @torch.no_grad()
-    def _outputs_of(self, batches: Iterable[Tensor], goes_on: GoesOn | None = None) -> Iterator[Tensor]:
-        """The members' outputs by the fast path, a chunk at a time, on the device that the inputs are on."""
-        row, predictor = 0, None
-        for batch in (batch for batch in batches if len(batch)):
-            inputs.check_finite(batch, "x", row)
+    def _outputs_by_chunk(self, batches: Iterable[Tensor], exit_rule: ExitRule | None = None) -> Iterator[Tensor]:
+        """Yield the members' outputs (M, rows, outputs) for one chunk of rows at a time, on the inputs' device."""
+        rows_done = 0
+        predictor = None
+        for batch in batches:
+            if not len(batch):
+                continue
+            inputs.check_finite(batch, "x", rows_done)
             predictor = predictor or self._current_predictor(batch)
-            for rows in chunks(len(batch), predictor.chunk or len(batch)):
-                with self._lock:  # a user's layer may keep a value between its calls
-                    outputs = predictor(as_input(batch[rows].to(predictor.device)), goes_on)
+            for rows in chunks(len(batch), predictor.chunk_size or len(batch)):
+                with self._lock:  # A user's layer may keep state between its calls, so threads take turns.
+                    outputs = predictor(as_input(batch[rows].to(predictor.device)), exit_rule)
                 yield outputs.to(batch.device)
-            row += len(batch)
-        if not row:
+            rows_done += len(batch)
+        if not rows_done:
             raise ValueError("x is empty")
 
     def _current_predictor(self, batch: Tensor) -> Predictor:
+        """Return the fast predictor, and build it anew if the weights have changed."""
         with self._lock:
             if self._predictor is None or not self._predictor.is_current():
-                if self._as_drawn is not None and torch.equal(self._as_drawn, self._last_head_summed()):
+                if self._as_drawn is not None and torch.equal(self._as_drawn, self._last_head_checksum()):
                     log.warning("This ensemble has heads that were never trained: call fit before predict.")
+                # The fast copies are checked on the first, middle and last row of this batch, and on the example.
                 rows = as_input(batch[[0, len(batch) // 2, -1]].to(self._example.device))
                 if isinstance(rows, Tensor) and rows.shape[1:] == self._example.shape[1:]:
                     rows = torch.cat([rows[: len(batch)], self._example])
@@ -328,23 +404,26 @@ class SubEnsemble(nn.Module):
     def _pool(self, outputs: Tensor) -> Classified | Regressed:
         if self.task == "regression":
             pooled = predictions.regress(outputs, self.units.to(outputs.device))
-            return self._calibration.widened(pooled) if self._calibration else pooled
+            return self._calibration.apply_regression(pooled) if self._calibration else pooled
         return self._calibration.apply(outputs) if self._calibration else classify(outputs)
 
     def _seeds(self, members: int) -> list[int]:
+        """Return each member's seed. That of member 1 does not depend on the cut, because it is the base network."""
         return [derive_seed(self.seed, self.cut if index else "DE", index) for index in range(members)]
 
-    def _last_head_summed(self) -> Tensor:
+    def _last_head_checksum(self) -> Tensor:
         return torch.stack([weight.detach().cpu().double().sum() for weight in self.heads[-1].parameters()])
 
     def _source(self, known: Meaning, x: Any, y: Any) -> Source:
         return Source(x, y, self._intake(known, meaning.of(x, y)).pair)
 
     def _intake(self, known: Meaning, given: Meaning) -> Intake:
+        """Return the object that checks new data, and matches the names that it has (`given`) to the `known` ones."""
         classes = self._anatomy.outputs if self.task == "classification" else None
         return Intake(self._example, classes, known, given, self._can_take)
 
     def _can_take(self, x: Tensor) -> bool:
+        """Try whether the network accepts inputs of this shape."""
         try:
             with self._lock, evaluating(self):
                 self._each_member(as_input(x[[0, 0]].to(self._example.device)))
@@ -354,6 +433,6 @@ class SubEnsemble(nn.Module):
 
 
 def for_timing(ensemble: SubEnsemble) -> SubEnsemble:
-    """Its heads need no training to be timed, so `predict` is not to warn of them."""
+    """Return `ensemble`, without its warning about untrained heads. Timing needs no training."""
     ensemble._as_drawn = None
     return ensemble

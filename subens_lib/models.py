@@ -1,7 +1,10 @@
-"""The study's networks: plain modules made of named blocks in sequence.
+"""The networks of the study. Each function returns an untrained `nn.Sequential` of named blocks.
 
-Image networks map (N, C, H, W) in [0, 1] to logits. SE-k puts the last k blocks in the head, and `width` multiplies the
-channels of every convolution.
+The cut SE-k puts the last k blocks into the head.
+
+Example:
+    >>> digits_cnn()(torch.rand(4, 1, 8, 8)).shape
+    torch.Size([4, 10])
 """
 
 from collections import OrderedDict
@@ -19,8 +22,12 @@ __all__ = ["digits_cnn", "mlp", "mnist_cnn", "resnet20", "svhn_vgg", "toy_mlp"]
 
 
 def mnist_cnn(num_classes: int = 10, *, width: float = 1) -> nn.Module:
-    """The paper's MNIST network, for 1 x 28 x 28 images."""
-    a, b = _scaled(width, 32, 64)
+    """Build the paper's network for MNIST.
+
+    It maps images (N, 1, 28, 28) in [0, 1] to logits (N, num_classes). `width` multiplies the channels of every
+    convolution. Its blocks are `conv1`, `conv2` and `classifier`.
+    """
+    a, b = _channels(width, 32, 64)
     return _network(
         _glorot,
         conv1=nn.Sequential(*_conv(1, a, padding=0)),
@@ -32,8 +39,12 @@ def mnist_cnn(num_classes: int = 10, *, width: float = 1) -> nn.Module:
 
 
 def svhn_vgg(num_classes: int = 10, *, width: float = 1) -> nn.Module:
-    """The paper's SVHN network, for 3 x 32 x 32 images."""
-    a, b, c = _scaled(width, 32, 64, 128)
+    """Build the paper's network for SVHN, in the style of VGG.
+
+    It maps images (N, 3, 32, 32) in [0, 1] to logits (N, num_classes). `width` multiplies the channels of every
+    convolution. Its blocks are `vgg1` to `vgg4`, and `classifier`.
+    """
+    a, b, c = _channels(width, 32, 64, 128)
     return _network(
         _glorot,
         vgg1=nn.Sequential(*_vgg(3, a)),
@@ -47,8 +58,12 @@ def svhn_vgg(num_classes: int = 10, *, width: float = 1) -> nn.Module:
 
 
 def resnet20(num_classes: int = 10, *, width: float = 1) -> nn.Module:
-    """The paper's CIFAR-10 network, for 3 x 32 x 32 images."""
-    a, b, c = _scaled(width, 16, 32, 64)
+    """Build the paper's network for CIFAR-10, a ResNet-20.
+
+    It maps images (N, 3, 32, 32) in [0, 1] to logits (N, num_classes). `width` multiplies the channels of every
+    convolution. Its blocks are `stem`, and `stack1` to `stack3`. The last stack includes the output layer.
+    """
+    a, b, c = _channels(width, 16, 32, 64)
     return _network(
         _he,
         stem=nn.Sequential(nn.Conv2d(3, a, 3, padding=1), nn.BatchNorm2d(a), nn.ReLU()),
@@ -61,8 +76,12 @@ def resnet20(num_classes: int = 10, *, width: float = 1) -> nn.Module:
 
 
 def digits_cnn(num_classes: int = 10, channels: int = 1, *, width: float = 1) -> nn.Module:
-    """Five small blocks, made for scikit-learn's 8 x 8 digits. It takes images of any size from 4 x 4."""
-    a, b, c = _scaled(width, 8, 16, 32)
+    """Build a small network for scikit-learn's 8 x 8 digits. It takes images of any size from 4 x 4.
+
+    It maps images (N, channels, H, W) in [0, 1] to logits (N, num_classes). `width` multiplies the channels of every
+    convolution. Its blocks are `conv1` to `conv3`, `dense` and `output`.
+    """
+    a, b, c = _channels(width, 8, 16, 32)
     return _network(
         _glorot,
         conv1=nn.Sequential(*_conv(channels, a)),
@@ -74,21 +93,32 @@ def digits_cnn(num_classes: int = 10, channels: int = 1, *, width: float = 1) ->
 
 
 def toy_mlp() -> nn.Module:
-    """The 1-32-32-2 network of the toy problem. Its outputs are a mean and a raw variance."""
+    """Build the toy problem's 1-32-32-2 network. It maps inputs (N, 1) to a mean and a raw variance (N, 2)."""
     return mlp(1, 2, hidden=(32, 32))
 
 
 def mlp(inputs: int, outputs: int, hidden: Sequence[int] = (64, 64), standardise: Any = None) -> nn.Module:
-    """A ReLU network for rows of numbers. It first standardises them by the rows in `standardise`, if given."""
+    """Build a dense ReLU network, which maps rows of numbers (N, inputs) to (N, outputs).
+
+    Args:
+        inputs: The number of columns.
+        outputs: The number of classes. In regression it is 2, for a mean and a raw variance.
+        hidden: The width of each hidden layer. Their blocks are `hidden1`, `hidden2` and so on, followed by `output`.
+        standardise: Training rows (N, inputs). If they are given, the network first standardises each column with
+            their mean and standard deviation.
+    """
     widths = [inputs, *hidden]
     blocks: dict[str, nn.Module] = {} if standardise is None else {"standardise": _Standardise(standardise)}
-    for number, (wide_in, wide_out) in enumerate(pairwise(widths), start=1):
-        blocks[f"hidden{number}"] = nn.Sequential(nn.Linear(wide_in, wide_out), nn.ReLU())
+    for number, (fan_in, fan_out) in enumerate(pairwise(widths), start=1):
+        blocks[f"hidden{number}"] = nn.Sequential(nn.Linear(fan_in, fan_out), nn.ReLU())
     return _network(_glorot, **blocks, output=nn.Linear(widths[-1], outputs))
 
 
-def to_hold(net: nn.Module, saved: Mapping[str, Tensor]) -> nn.Module:
-    """`net`, with the standardising layer in front if it is an `mlp` without one and the saved tensors have one."""
+def with_saved_standardisation(net: nn.Module, saved: Mapping[str, Tensor]) -> nn.Module:
+    """Return `net`, with a standardising layer in front if the `saved` ensemble has one and `net` lacks it.
+
+    This lets `SubEnsemble.load` take an `mlp` that was built without the training rows.
+    """
     means = [saved[name] for name in ("trunk.standardise.mean", "heads.0.standardise.mean") if name in saved]
     if not means or hasattr(net, "standardise") or getattr(net, "subens_init", None) is not _glorot:
         return net
@@ -98,7 +128,18 @@ def to_hold(net: nn.Module, saved: Mapping[str, Tensor]) -> nn.Module:
     return whole
 
 
+def is_constant(spread: Any, centre: Any) -> Any:
+    """Tell for each column whether its `spread` is only the rounding of float32 near its `centre`.
+
+    Such a column must not be divided by its spread, or a change in its last digit would outweigh all other columns.
+    The arguments and the result are tensors or NumPy arrays, with one value for each column.
+    """
+    return spread <= 4 * torch.finfo(torch.float32).eps * abs(centre)
+
+
 class _Standardise(nn.Module):
+    """Subtracts the mean of `rows` from each column, and divides it by their standard deviation."""
+
     mean: Tensor
     scale: Tensor
 
@@ -107,10 +148,9 @@ class _Standardise(nn.Module):
         rows = as_tensor(rows, "standardise").cpu().double()
         check_finite(rows, "standardise")
         scale, mean = torch.std_mean(rows, dim=0, correction=0)
-        # Dividing by a spread that is only rounding would make the next digit of such a column outweigh all others.
-        varies = scale > 4 * torch.finfo(torch.float32).eps * mean.abs()
+        scale = torch.where(is_constant(scale, mean), mean.abs().clamp(min=1), scale)
         self.register_buffer("mean", mean.float())
-        self.register_buffer("scale", torch.where(varies, scale, mean.abs().clamp(min=1)).float())
+        self.register_buffer("scale", scale.float())
 
     def forward(self, x: Tensor) -> Tensor:
         return (x - self.mean) / self.scale
@@ -133,7 +173,8 @@ class _Residual(nn.Module):
         return self.relu(self.body(x) + self.shortcut(x))
 
 
-def _scaled(width: float, *channels: int) -> list[int]:
+def _channels(width: float, *channels: int) -> list[int]:
+    """Multiply each number of channels by `width`."""
     return [max(1, round(checks.positive("width", width) * count)) for count in channels]
 
 
@@ -142,7 +183,7 @@ def _residual_stack(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
 
 
 def _conv(inputs: int, outputs: int, padding: int = 1) -> list[nn.Module]:
-    # Batch norm after the ReLU is the order of the paper's code.
+    # The paper's code puts batch norm after the ReLU.
     return [nn.Conv2d(inputs, outputs, 3, padding=padding), nn.ReLU(), nn.BatchNorm2d(outputs)]
 
 
@@ -151,14 +192,14 @@ def _vgg(inputs: int, outputs: int) -> list[nn.Module]:
 
 
 def _glorot(layer: nn.Module) -> None:
-    _draw(layer, nn.init.xavier_uniform_)
+    _initialise(layer, nn.init.xavier_uniform_)
 
 
 def _he(layer: nn.Module) -> None:
-    _draw(layer, nn.init.kaiming_normal_)
+    _initialise(layer, nn.init.kaiming_normal_)
 
 
-def _draw(layer: nn.Module, distribution: Callable[[Tensor], Tensor]) -> None:
+def _initialise(layer: nn.Module, distribution: Callable[[Tensor], Tensor]) -> None:
     if isinstance(layer, nn.Conv2d | nn.Linear):
         distribution(layer.weight)
         if layer.bias is not None:
@@ -166,7 +207,7 @@ def _draw(layer: nn.Module, distribution: Callable[[Tensor], Tensor]) -> None:
 
 
 def _network(init: Callable[[nn.Module], None], **blocks: nn.Module) -> nn.Module:
-    """The blocks in sequence. The network carries its initialiser, so that fresh heads start as it did."""
+    """Join the blocks in sequence. The network keeps its initialiser, so that fresh heads are drawn in the same way."""
     net = nn.Sequential(OrderedDict(blocks)).apply(init)
     net.subens_init = init  # type: ignore[assignment]
     return net

@@ -1,1 +1,1 @@
-"""From trained members to predictions: calibration, the folded and stacked routes, and export."""
+"""Turns trained members into predictions: calibration, fast prediction, saving and export."""

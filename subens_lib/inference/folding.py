@@ -1,4 +1,4 @@
-"""A copy of a module that gives the same outputs in eval mode, with fewer passes over memory."""
+"""Rewrites a module so that it gives the same outputs in eval mode, with fewer passes over memory."""
 
 import copy
 import operator
@@ -14,10 +14,7 @@ ADDITIONS = (operator.add, torch.add)
 
 
 def fold(module: nn.Module, example: Tensor) -> fx.GraphModule:
-    """Batch norm joins the convolution before it, pooling goes first where it may, and ReLU works in place.
-
-    Raises ValueError if `module` cannot be traced.
-    """
+    """Return a faster copy of `module` for eval mode. Raise ValueError if it cannot be traced on `example`."""
     root = nn.Sequential(copied(module)).eval().requires_grad_(False)
     folded = fx.GraphModule(root, trace(root, example=example))
     # Each call gets a layer of its own, so that changing one call leaves the others alone.
@@ -25,30 +22,40 @@ def fold(module: nn.Module, example: Tensor) -> fx.GraphModule:
         folded.add_module(f"layer{number}", copy.copy(folded.get_submodule(str(node.target))))
         node.target = f"layer{number}"
     for node in list(folded.graph.nodes):
-        before = _sole_source(node)
-        layer, earlier = layer_of(node), layer_of(before)
-        if type(layer) is nn.BatchNorm2d and type(earlier) is nn.Conv2d and layer.track_running_stats:
-            assert before is not None
-            folded.add_module(str(before.target), fusion.fuse_conv_bn_eval(earlier, layer))
-            _drop(node)
-        elif type(layer) in (nn.Identity, nn.Dropout):
-            _drop(node)
-        elif type(layer) is nn.MaxPool2d and not layer.return_indices:
-            # The largest value stays the largest under an increasing map, so the map can wait for the smaller tensor.
-            while before is not None and _increasing(layer_of(before)):
-                node.target, before.target = before.target, node.target
-                node, before = before, _sole_source(before)
+        _simplify(node, folded)
+    # A ReLU may overwrite its input if that is a new tensor which nothing else reads.
     for node in folded.graph.nodes:
+        layer = layer_of(node)
         before = _sole_source(node)
-        if type(layer := layer_of(node)) is nn.ReLU and before is not None:
-            makes_new = type(layer_of(before)) in (nn.Conv2d, nn.Linear, nn.MaxPool2d) or before.target in ADDITIONS
-            layer.inplace = layer.inplace or makes_new
+        if type(layer) is nn.ReLU and before is not None:
+            input_is_new = type(layer_of(before)) in (nn.Conv2d, nn.Linear, nn.MaxPool2d) or before.target in ADDITIONS
+            layer.inplace = layer.inplace or input_is_new
     folded.delete_all_unused_submodules()
     folded.recompile()
     return folded
 
 
+def _simplify(node: fx.Node, folded: fx.GraphModule) -> None:
+    """Merge a batch norm into the convolution before it, drop a layer that does nothing, or move a pooling earlier."""
+    layer = layer_of(node)
+    before = _sole_source(node)
+    layer_before = layer_of(before)
+    if type(layer) is nn.BatchNorm2d and type(layer_before) is nn.Conv2d and layer.track_running_stats:
+        assert before is not None
+        folded.add_module(str(before.target), fusion.fuse_conv_bn_eval(layer_before, layer))
+        _drop(node)
+    elif type(layer) in (nn.Identity, nn.Dropout):
+        _drop(node)
+    elif type(layer) is nn.MaxPool2d and not layer.return_indices:
+        # An increasing function keeps the largest value the largest. So it can run after pooling, on fewer values.
+        while before is not None and _is_increasing(layer_of(before)):
+            node.target, before.target = before.target, node.target
+            node = before
+            before = _sole_source(node)
+
+
 def layer_of(node: fx.Node | None) -> nn.Module | None:
+    """Return the layer that `node` calls on a single input, or None if the node does anything else."""
     if node is None or node.op != "call_module" or len(node.args) != 1 or node.kwargs:
         return None
     assert node.graph.owning_module is not None
@@ -56,12 +63,12 @@ def layer_of(node: fx.Node | None) -> nn.Module | None:
 
 
 def _sole_source(node: fx.Node) -> fx.Node | None:
-    """The one input of `node`, if nothing else reads it."""
+    """Return the input of `node`, if it has just one and no other node reads it."""
     sources = node.all_input_nodes
     return sources[0] if len(sources) == 1 and len(sources[0].users) == 1 else None
 
 
-def _increasing(layer: nn.Module | None) -> bool:
+def _is_increasing(layer: nn.Module | None) -> bool:
     if type(layer) is nn.BatchNorm2d:
         scale: Tensor | None = layer.weight
         return layer.track_running_stats and (scale is None or bool((scale >= 0).all()))

@@ -1,4 +1,8 @@
-"""The members' outputs, quickly: folded channels-last copies, and for small batches all heads as one network."""
+"""Computes the members' outputs quickly.
+
+It runs folded copies of the trunk and the heads (see `folding`), with channels last in memory. For small batches and
+for dense heads, it stacks all the heads into one network.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,19 +21,26 @@ from ..support.runtime import AnyModule, copied, evaluating, in_layout, prefer_c
 from .folding import ADDITIONS, fold, layer_of
 
 CHUNK_VALUES = 200_000
-"""Input values per pass on a CPU. A pass this small stays in the cache. A GPU takes eight times as many."""
+"""The number of input values in one chunk on a CPU, which then stays in the cache. A GPU takes eight times as many."""
 CHUNK_TEXTS = 32
-"""The same in rows, for a mapping. A token is one value, and says nothing of the memory that it takes."""
+"""The number of rows in one chunk of a mapping. A count of tokens would say little about the memory that it needs."""
 STACKED_UP_TO = 8
 """The largest batch at which grouped convolutions beat a loop over the heads."""
-GoesOn = Callable[[Tensor], Tensor]
+ExitRule = Callable[[Tensor], Tensor]
+"""Maps member 1's logits (N, C) to whether each input (N,) needs the other heads."""
 
 
 class Predictor:
-    """Runs copies of `trunk` and `heads` that are good while `is_current`. `plain` serves where they would differ.
+    """Runs fast copies of an ensemble's trunk and heads. It must be replaced once `is_current` is False.
 
-    Each copy is compared with its original on `rows`, which are real inputs. That is done on the CPU, because the
-    rounding of a GPU's TF32 would fail the comparison.
+    Args:
+        owner: The ensemble, which is watched for changes.
+        trunk: Its trunk.
+        heads: Its heads.
+        plain: Runs the original modules. It is used wherever the copies could give other outputs.
+        rows: Real inputs, on which each copy is compared with its original. The comparison runs on the CPU, because
+            the TF32 rounding of a GPU would fail it.
+        anatomy: What is known about the network from cutting it.
     """
 
     def __init__(
@@ -41,52 +52,54 @@ class Predictor:
         rows: Tensor,
         anatomy: Anatomy,
     ) -> None:
-        self.owner, self.plain, self.device = owner, plain, rows.device
-        self._watch = _Watch(owner)
-        self.takes_one_row, self.mixes_rows = anatomy.takes_one_row, anatomy.mixes_rows
-        size = min(1024, max(8, CHUNK_VALUES // rows[0].numel())) if isinstance(rows, Tensor) else CHUNK_TEXTS
-        self.chunk = None if self.mixes_rows else min(1024, size * (1 if self.device.type == "cpu" else 8))
+        self.owner = owner
+        self.plain = plain
+        self.device = rows.device
+        self._changes = _ChangeDetector(owner)
+        self.takes_one_row = anatomy.takes_one_row
+        self.mixes_rows = anatomy.mixes_rows
+        self.chunk_size = None if self.mixes_rows else _chunk_size(rows)
         hooked = any(part._forward_hooks or part._forward_pre_hooks for part in owner.modules())
-        self.heads: list[nn.Module] = []
+        self.heads: list[nn.Module] = []  # It stays empty if there are no fast copies.
         if not hooked and not isinstance(trunk, replaying.Trunk):
             with suppress(*NETWORK_ERRORS):
                 self._prepare(trunk, heads, rows.cpu())
 
     def is_current(self) -> bool:
-        return self._watch.unchanged()
+        return self._changes.unchanged()
 
-    def __call__(self, x: Tensor, goes_on: GoesOn | None = None) -> Tensor:
-        """(M, N, outputs). The other heads may skip an input that `goes_on` rejects by member 1's outputs."""
+    def __call__(self, x: Tensor, needs_all_heads: ExitRule | None = None) -> Tensor:
+        """Return the members' outputs (M, N, outputs). The other heads may skip the inputs that exit early."""
         if len(x) == 1 and not self.takes_one_row:
-            return self(x[[0, 0]], goes_on)[:, :1]
+            return self(x[[0, 0]], needs_all_heads)[:, :1]
         if self.heads:
-            with suppress(RuntimeError):  # as for an input of a new size, which the plain route judges
-                return self._fast(x, None if self.mixes_rows else goes_on)
-        return self._plain(x)
-
-    def for_export(self) -> nn.Module | None:
-        """The trunk and all the heads as one network, if the heads are dense ones that can be stacked."""
-        if not self.heads or self.convolves or self.stacked is None:
-            return None
-        return _Joined(set_layout(self.trunk, torch.contiguous_format), self.stacked, len(self.heads))
-
-    def _plain(self, x: Tensor) -> Tensor:
+            # The copies may fail on an input of a new size. The original modules then take it, or raise the error.
+            with suppress(RuntimeError):
+                return self._fast(x, None if self.mixes_rows else needs_all_heads)
         with evaluating(self.owner):
             return self.plain(x)
 
-    def _prepare(self, trunk: nn.Module, heads: Sequence[nn.Module], rows: Tensor) -> None:
-        self.trunk, self.layout, self.features = _proved_copy(trunk, rows, self.device)
-        copies, layouts, _ = zip(*(_proved_copy(head, self.features, self.device) for head in heads), strict=True)
-        self.convolves = any(p.ndim > 2 for p in heads[0].parameters())
-        if len(set(layouts)) == 1:
-            self.heads, self.head_layout = list(copies), layouts[0]
+    def for_export(self) -> nn.Module | None:
+        """Return the trunk and all the heads as one network, if the heads are dense and can be stacked."""
+        if not self.heads or self.convolves or self.stacked is None:
+            return None
+        return _StackedEnsemble(set_layout(self.trunk, torch.contiguous_format), self.stacked, len(self.heads))
 
-    def _fast(self, x: Tensor, goes_on: GoesOn | None) -> Tensor:
+    def _prepare(self, trunk: nn.Module, heads: Sequence[nn.Module], rows: Tensor) -> None:
+        self.trunk, self.layout, self.features = _fast_copy(trunk, rows, self.device)
+        copies, layouts, _ = zip(*(_fast_copy(head, self.features, self.device) for head in heads), strict=True)
+        self.convolves = any(weight.ndim > 2 for weight in heads[0].parameters())
+        if len(set(layouts)) == 1:
+            self.heads = list(copies)
+            self.head_layout = layouts[0]
+
+    def _fast(self, x: Tensor, needs_all_heads: ExitRule | None) -> Tensor:
         features = in_layout(self.trunk(in_layout(x.clone(), self.layout)), self.head_layout)
-        if goes_on is None:
+        if needs_all_heads is None:
             return self._run_heads(features, 0)
+        # Every member starts with member 1's outputs, which stay in place for the inputs that exit early.
         outputs = self.heads[0](features.clone()).repeat(len(self.heads), 1, 1)
-        rows = goes_on(outputs[0]).nonzero()[:, 0]
+        rows = needs_all_heads(outputs[0]).nonzero()[:, 0]
         if len(rows) == 1 and not self.takes_one_row:
             rows = rows.repeat(2)
         if len(rows):
@@ -94,32 +107,45 @@ class Predictor:
         return outputs
 
     def _run_heads(self, features: Tensor, start: int) -> Tensor:
+        """Return the outputs of the heads from index `start` on."""
         if (len(features) <= STACKED_UP_TO or not self.convolves) and self.stacked is not None:
             return _by_member(self.stacked(features), len(self.heads))[start:]
         return torch.stack([head(features.clone()) for head in self.heads[start:]])
 
     @cached_property
     def stacked(self) -> nn.Module | None:
+        """All the heads as one network, or None if they cannot be stacked without changing their outputs."""
         folded = [_on_cpu(head) for head in self.heads if isinstance(head, fx.GraphModule)]
         features = in_layout(self.features, self.head_layout)
         with suppress(*NETWORK_ERRORS):
-            if len(folded) == len(self.heads) > 1 and (joined := _stack(folded, features)):
-                found = _by_member(set_layout(joined, self.head_layout)(features.clone()), len(folded))
-                if all(agree(own, head(features.clone())) for own, head in zip(found, folded, strict=True)):
-                    return joined.to(self.device)
+            if len(folded) == len(self.heads) > 1 and (stacked := _stack(folded, features)):
+                outputs = _by_member(set_layout(stacked, self.head_layout)(features.clone()), len(folded))
+                if all(agree(output, head(features.clone())) for output, head in zip(outputs, folded, strict=True)):
+                    return stacked.to(self.device)
         return None
 
 
-class _Joined(nn.Module):
+class _StackedEnsemble(nn.Module):
     def __init__(self, trunk: nn.Module, stacked: nn.Module, members: int) -> None:
         super().__init__()
-        self.trunk, self.stacked, self.members = trunk, stacked, members
+        self.trunk = trunk
+        self.stacked = stacked
+        self.members = members
 
     def forward(self, x: Tensor) -> Tensor:
         return _by_member(self.stacked(self.trunk(x.clone())), self.members)
 
 
+def _chunk_size(rows: Tensor) -> int:
+    """Return how many rows like these to run at once on their device."""
+    size = max(8, CHUNK_VALUES // rows[0].numel()) if isinstance(rows, Tensor) else CHUNK_TEXTS
+    if rows.device.type != "cpu":
+        size *= 8
+    return min(1024, size)
+
+
 def _by_member(side_by_side: Tensor, members: int) -> Tensor:
+    """Reshape the outputs of stacked heads from (N, M * outputs) to (M, N, outputs)."""
     return side_by_side.unflatten(1, (members, -1)).transpose(0, 1)
 
 
@@ -127,13 +153,8 @@ def _on_cpu(module: AnyModule) -> AnyModule:
     return module if all(weight.is_cpu for weight in module.parameters()) else copied(module).cpu()
 
 
-def _proved_copy(
-    module: nn.Module, rows: Tensor, device: torch.device
-) -> tuple[nn.Module, torch.memory_format, Tensor]:
-    """A folded copy of `module` in the fastest layout, if that gives the same outputs, and else a plain copy.
-
-    Those outputs come with it.
-    """
+def _fast_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple[nn.Module, torch.memory_format, Tensor]:
+    """Return the fastest copy of `module` that gives its outputs on `rows`, that copy's layout, and those outputs."""
     plain = copied(module).cpu().eval().requires_grad_(False)
     expected = plain(rows.clone())
     for make in (partial(fold, example=rows), copied):
@@ -146,55 +167,66 @@ def _proved_copy(
 
 
 def _stack(heads: Sequence[fx.GraphModule], features: Tensor) -> fx.GraphModule | None:
-    """One network that gives all the heads' outputs side by side, or None if some layer cannot be stacked."""
-    ShapeProp(heads[0]).propagate(features.clone())
-    graph, layers = fx.Graph(), {}
-    new: dict[fx.Node, fx.Node] = {}
-    shared: set[fx.Node] = set()  # values that are still the same for every head, and so exist once
-
-    def for_each_head(node: fx.Node) -> fx.Node:
-        return graph.call_function(torch.cat, ([new[node]] * len(heads), 1)) if node in shared else new[node]
-
+    """Return one network that gives all the heads' outputs side by side, or None if some layer cannot be stacked."""
     if len({len(head.graph.nodes) for head in heads}) > 1:
         return None
-    for column in zip(*(head.graph.nodes for head in heads), strict=True):
-        node, alike = column[0], [layer_of(own) for own in column]
-        layer, sources = alike[0], node.all_input_nodes
-        if len({(own.op, repr(own_layer or own.target)) for own, own_layer in zip(column, alike, strict=True)}) > 1:
-            return None
+    ShapeProp(heads[0]).propagate(features.clone())
+    graph = fx.Graph()
+    layers = {}
+    copies: dict[fx.Node, fx.Node] = {}  # Maps each node of the first head to its node in the new graph.
+    shared: set[fx.Node] = set()  # These values are still the same for every head, so they are computed once.
+
+    def for_each_head(node: fx.Node) -> fx.Node:
+        if node in shared:
+            return graph.call_function(torch.cat, ([copies[node]] * len(heads), 1))
+        return copies[node]
+
+    for nodes in zip(*(head.graph.nodes for head in heads), strict=True):
+        if len({(node.op, repr(layer_of(node) or node.target)) for node in nodes}) > 1:
+            return None  # The heads do different things at this step.
+        node = nodes[0]
+        layer = layer_of(node)
+        sources = node.all_input_nodes
         from_shared = all(source in shared for source in sources)
         flattens = node.target is torch.flatten and node.args[1:] == (1,) and not node.kwargs
         adds = node.target in ADDITIONS and len(sources) == 2
         if node.op in ("placeholder", "output") or flattens or adds or (layer and stacks.per_channel(layer)):
-            new[node] = graph.node_copy(node, new.__getitem__ if from_shared else for_each_head)
+            # This step has no weights, and treats each channel separately. So one copy serves all the heads.
+            copies[node] = graph.node_copy(node, copies.__getitem__ if from_shared else for_each_head)
             layers[node.target] = layer
-            shared |= {node} if from_shared else set()
+            if from_shared:
+                shared.add(node)
         elif layer and stacks.joinable(layer, len(sources[0].meta["tensor_meta"].shape)):
+            # Layers that read the same input become one wider layer. Otherwise each head is a group of its own.
             widens = from_shared and isinstance(layer, nn.Linear | nn.Conv2d) and getattr(layer, "groups", 1) == 1
-            layers[node.target] = stacks.stack([own for own in alike if own], one_input=widens).eval()
-            new[node] = graph.node_copy(node, new.__getitem__ if widens else for_each_head)
+            head_layers = [head_layer for head_layer in map(layer_of, nodes) if head_layer]
+            layers[node.target] = stacks.stack(head_layers, one_input=widens).eval()
+            copies[node] = graph.node_copy(node, copies.__getitem__ if widens else for_each_head)
         else:
             return None
     return fx.GraphModule({str(name): layer for name, layer in layers.items() if layer}, graph).requires_grad_(False)
 
 
-class _Watch:
-    """Notices that a module's weights, parts or hooks have changed, in far less time than a prediction takes."""
+class _ChangeDetector:
+    """Notices that a module's weights, submodules or hooks have changed, in far less time than a prediction takes."""
 
     def __init__(self, module: nn.Module) -> None:
         kinds = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
         self.views = [getattr(part, kind).values() for part in module.modules() for kind in kinds]
-        self.held = list(chain.from_iterable(self.views))  # held, so that no other object takes one of their ids
-        tensors = [value for value in self.held if isinstance(value, Tensor) and value.numel()]
-        self.counted = [tensor for tensor in tensors if not tensor.is_inference()]
-        self.tensors = tensors
-        # A write through `.data` or by a fused optimiser leaves the version alone, but shows in the values.
-        self.firsts = [t.detach().as_strided((1,), (1,)) for t in tensors if t.is_floating_point()]
-        self.stamp, self.values = self._stamp(), torch.cat(self.firsts)
+        self.objects = list(chain.from_iterable(self.views))  # Keeping them alive stops their ids from being reused.
+        self.tensors = [value for value in self.objects if isinstance(value, Tensor) and value.numel()]
+        self.versioned = [tensor for tensor in self.tensors if not tensor.is_inference()]
+        self.fingerprint = self._fingerprint()
+        # A write through `.data` or by a fused optimiser leaves a tensor's version alone. It shows in the values, so
+        # the first element of each tensor is compared too.
+        self.first_elements = [t.detach().as_strided((1,), (1,)) for t in self.tensors if t.is_floating_point()]
+        self.first_values = torch.cat(self.first_elements)
 
     def unchanged(self) -> bool:
-        return self._stamp() == self.stamp and torch.equal(torch.cat(self.firsts), self.values)
+        if self._fingerprint() != self.fingerprint:
+            return False
+        return torch.equal(torch.cat(self.first_elements), self.first_values)
 
-    def _stamp(self) -> list[int]:
+    def _fingerprint(self) -> list[int]:
         ids = map(id, chain.from_iterable(self.views))
-        return [*ids, *map(Tensor.data_ptr, self.tensors), *(tensor._version for tensor in self.counted)]
+        return [*ids, *map(Tensor.data_ptr, self.tensors), *(tensor._version for tensor in self.versioned)]

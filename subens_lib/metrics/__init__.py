@@ -1,7 +1,13 @@
-"""Arrays in, numbers out: scores of predictions and of their uncertainty.
+"""Scores of predictions and of their uncertainty.
 
-Arguments are tensors or NumPy arrays of any float type: `logits` (M, N, C), `probs` (N, C), and `labels`, `mean`,
-`variance` and `targets` (N,). Per-example results are tensors and scores are floats. Logarithms are natural.
+M is the number of members, N of examples and C of classes. Arguments are tensors or NumPy arrays of any float type.
+`logits` is (M, N, C), `probs` is (N, C), and `labels`, `mean`, `variance` and `targets` are (N,). A result for each
+example is a tensor, and a score of the whole set is a float. Logarithms are natural.
+
+Example:
+    >>> logits = [[[2.0, 0.0]], [[0.0, 2.0]]]  # Two members disagree on one example.
+    >>> round(nll(pool(logits), labels=[0]), 3)
+    0.693
 """
 
 from .confidence import (

@@ -1,4 +1,4 @@
-"""The metrics' arguments as checked tensors."""
+"""Turns the arguments of the metrics into tensors, and checks their shapes and values."""
 
 from typing import Any
 
@@ -10,12 +10,14 @@ from ..support import checks
 
 
 def level(value: float) -> float:
+    """Check a coverage level, which lies strictly between 0 and 1."""
     if checks.positive("level", value) >= 1:
         raise ValueError(f"level must be between 0 and 1, not {value}")
     return float(value)
 
 
 def floats(values: Any, name: str, axes: str) -> Tensor:
+    """Return the argument `name` as a float32 or float64 tensor, whose dimensions are `axes`, such as "N, C"."""
     tensor = as_tensor(values, name)
     if tensor.ndim != len(axes.split(",")) or not tensor.numel():
         raise ValueError(f"{name} must have the shape ({axes}) and not be empty, but it has {tuple(tensor.shape)}")
@@ -32,21 +34,24 @@ def logits(values: Any) -> Tensor:
 
 
 def probs(values: Any) -> Tensor:
-    p = floats(values, "probs", "N, C")
-    bad = ((p < 0).any(1) | ((p.sum(1) - 1).abs() > 0.02)).nonzero()
-    if len(bad):
-        raise ValueError(f"row {int(bad[0])} of probs is not probabilities that sum to 1. For logits, use pool first")
-    return p
+    tensor = floats(values, "probs", "N, C")
+    is_invalid = (tensor < 0).any(1) | ((tensor.sum(1) - 1).abs() > 0.02)
+    if is_invalid.any():
+        row = int(is_invalid.nonzero()[0])
+        raise ValueError(f"row {row} of probs is not probabilities that sum to 1. For logits, use pool first")
+    return tensor
 
 
-def labelled(values: Any, labels: Any) -> tuple[Tensor, Tensor]:
-    p = probs(values).cpu().double()
-    return p, as_targets(labels, len(p), p.shape[1], "labels")
+def probs_and_labels(values: Any, labels: Any) -> tuple[Tensor, Tensor]:
+    """Return probabilities (N, C) in float64 and their labels (N,), both on the CPU."""
+    tensor = probs(values).cpu().double()
+    return tensor, as_targets(labels, len(tensor), tensor.shape[1], "labels")
 
 
-def gaussian(mean: Any, variance: Any, targets: Any) -> tuple[Tensor, Tensor, Tensor]:
-    m = floats(mean, "mean", "N").cpu().double()
-    v = as_targets(variance, len(m), None, "variance")
-    if (v <= 0).any():
-        raise ValueError(f"variance must be above 0, but is not in row {int((v <= 0).nonzero()[0])}")
-    return m, v, as_targets(targets, len(m), None, "targets")
+def gaussians_and_targets(mean: Any, variance: Any, targets: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the three arguments as (N,) tensors on the CPU."""
+    mean = floats(mean, "mean", "N").cpu().double()
+    variance = as_targets(variance, len(mean), None, "variance")
+    if (variance <= 0).any():
+        raise ValueError(f"variance must be above 0, but is not in row {int((variance <= 0).nonzero()[0])}")
+    return mean, variance, as_targets(targets, len(mean), None, "targets")

@@ -1,4 +1,8 @@
-"""Whether a confidence can be believed, how to repair it, and what answering only when confident gains."""
+"""Measures and corrects the calibration of a classifier.
+
+The confidence of a prediction is its largest probability. A classifier is calibrated if its predictions with a
+confidence of 80% are right 80% of the time, and likewise at every other confidence.
+"""
 
 import math
 from typing import Any
@@ -16,10 +20,17 @@ THRESHOLDS = tuple(percent / 100 for percent in (*range(0, 100, 5), 97, 98, 99))
 
 
 def reliability(probs: Any, labels: Any, bins: int = 15) -> pd.DataFrame:
-    """The `count`, mean `confidence` and `accuracy` in each occupied `bin`. Bins are equal and closed on the right."""
-    p, y = arrays.labelled(probs, labels)
+    """Return the table behind a reliability diagram, from `probs` (N, C) and `labels` (N,).
+
+    The examples are sorted by their confidence into `bins` bins of equal width. Each bin includes its upper edge.
+
+    Returns:
+        A row for each bin that is not empty. The columns are its number `bin` (from 0), the `count` of its examples,
+        their mean `confidence` and their `accuracy`.
+    """
+    probs, labels = arrays.probs_and_labels(probs, labels)
     bins = checks.whole("bins", bins, 1, 1_000_000)
-    confidence, guess = p.max(1)
+    confidence, predicted = probs.max(1)
     # The margin keeps a float32 0.8 in the bin that ends at 0.8.
     index = ((confidence - 1e-7) * bins).ceil().long().clamp(1, bins) - 1
     count = index.bincount()
@@ -28,59 +39,89 @@ def reliability(probs: Any, labels: Any, bins: int = 15) -> pd.DataFrame:
         "bin": used.nonzero()[:, 0],
         "count": count[used],
         "confidence": index.bincount(confidence)[used] / count[used],
-        "accuracy": index.bincount((guess == y).double())[used] / count[used],
+        "accuracy": index.bincount((predicted == labels).double())[used] / count[used],
     }
     return pd.DataFrame({name: column.numpy() for name, column in columns.items()})
 
 
 def ece(probs: Any, labels: Any, bins: int = 15) -> float:
-    """The expected calibration error: the mean gap between confidence and accuracy, over equal bins."""
+    """Return the expected calibration error (ECE) of `probs` (N, C), given `labels` (N,). It runs from 0 to 1.
+
+    It is the gap between confidence and accuracy, averaged over `bins` equal bins with their counts as weights.
+    """
     _, count, confidence, accuracy = reliability(probs, labels, bins).to_numpy().T
     return float(abs(confidence - accuracy) @ count / count.sum())
 
 
 def apply_temperature(probs: Any, temperature: float) -> Tensor:
+    """Return softmax(log(probs) / temperature), for `probs` (N, C). A temperature above 1 lowers the confidence."""
     return (arrays.probs(probs).log() / checks.positive("temperature", temperature)).softmax(-1)
 
 
 def fit_temperature(probs: Any, labels: Any) -> float:
-    """The temperature from 0.01 to 100 with the least NLL, to be applied after pooling. Never worse than 1."""
+    """Return the temperature with the lowest NLL on the pooled `probs` (N, C) and `labels` (N,) of a validation set.
+
+    The search runs from 0.01 to 100. The result is 1 if no other temperature is better.
+    """
     from scipy.optimize import minimize_scalar
 
-    p, y = arrays.labelled(probs, labels)
-    logs = p.clamp(min=torch.finfo(p.dtype).tiny).log()
-    possible = p.gather(1, y[:, None])[:, 0] > 0  # no temperature changes the others
+    probs, labels = arrays.probs_and_labels(probs, labels)
+    # No temperature changes a probability of zero, so those examples are left out.
+    usable = probs.gather(1, labels[:, None])[:, 0] > 0
+    log_probs = probs[usable].clamp(min=torch.finfo(probs.dtype).tiny).log()
 
-    def cost(log_temperature: float) -> float:
-        return float(F.cross_entropy(logs[possible] / math.exp(log_temperature), y[possible], reduction="sum"))
+    def loss(log_temperature: float) -> float:
+        return float(F.cross_entropy(log_probs / math.exp(log_temperature), labels[usable], reduction="sum"))
 
-    best = math.exp(minimize_scalar(cost, bounds=(math.log(0.01), math.log(100)), method="bounded").x)
-    return best if nll(apply_temperature(p, best), y) < nll(p, y) else 1.0
+    best = math.exp(minimize_scalar(loss, bounds=(math.log(0.01), math.log(100)), method="bounded").x)
+    return best if nll(apply_temperature(probs, best), labels) < nll(probs, labels) else 1.0
+
+
+def conformal_rank(examples: int, level: float) -> int:
+    """Return the rank k that split conformal prediction uses, for this number of calibration examples.
+
+    With probability `level` or more, a new example is predicted no worse than the k-th best of them. If there are too
+    few of them for this level, k is larger than their number.
+    """
+    return max(1, math.ceil((examples + 1) * level - 1e-9))  # The margin absorbs the rounding of the product.
 
 
 def conformal_threshold(probs: Any, labels: Any, level: float = 0.95) -> float:
-    """Split conformal prediction: from validation data, the t for which the sets `probs >= t` hold the label.
+    """Return the threshold t of split conformal prediction, from `probs` (N, C) and `labels` (N,) of a validation set.
 
-    They do so with probability `level` or more, for inputs that are exchangeable with the validation data.
+    For a new example, the set of classes `probs >= t` contains the label with probability `level` or more. The new
+    examples must be exchangeable with the validation set. If N is too small for this level, t is 0.
     """
-    p, y = arrays.labelled(probs, labels)
-    misses = math.floor((len(p) + 1) * (1 - arrays.level(level)) + 1e-9)
-    return float(p.gather(1, y[:, None])[:, 0].kthvalue(min(misses, len(p))).values) if misses else 0.0
+    probs, labels = arrays.probs_and_labels(probs, labels)
+    rank = conformal_rank(len(probs), arrays.level(level))
+    if rank > len(probs):
+        return 0.0
+    label_probs = probs.gather(1, labels[:, None])[:, 0]
+    return float(label_probs.sort(descending=True).values[rank - 1])
 
 
 def accuracy_against_confidence(
     probs: Any, labels: Any, ood_probs: Any = None, thresholds: Any = THRESHOLDS
 ) -> pd.DataFrame:
-    """For each `threshold`: the `kept_id` and `kept_ood` examples whose confidence is above it, and their `accuracy`.
+    """Measure the accuracy of a classifier that answers only when its confidence is above a threshold.
 
-    Every answer on an OOD example is wrong. Where nothing is kept, the accuracy is NaN.
+    Args:
+        probs: (N, C), the probabilities of in-distribution (ID) examples.
+        labels: (N,), their classes.
+        ood_probs: (K, C), the probabilities of out-of-distribution (OOD) examples. Every answer on these is wrong.
+        thresholds: The confidences to try.
+
+    Returns:
+        A row for each `threshold`. `kept_id` and `kept_ood` count the examples above it. `accuracy` is the share of
+        those that are answered correctly, or NaN if there are none.
     """
-    p, y = arrays.labelled(probs, labels)
-    limits = arrays.floats(thresholds, "thresholds", "T").cpu()[:, None]
-    confidence, guess = p.max(1)
-    stays = confidence > limits
-    outside = p[:0] if ood_probs is None else arrays.probs(ood_probs).cpu().double()
-    kept_id, kept_ood = stays.sum(1), (outside.amax(1) > limits).sum(1)
-    accuracy = (stays & (guess == y)).sum(1).double() / (kept_id + kept_ood)
-    columns = {"threshold": limits[:, 0], "kept_id": kept_id, "kept_ood": kept_ood, "accuracy": accuracy}
+    probs, labels = arrays.probs_and_labels(probs, labels)
+    thresholds = arrays.floats(thresholds, "thresholds", "T").cpu()
+    ood_probs = probs[:0] if ood_probs is None else arrays.probs(ood_probs).cpu().double()
+    confidence, predicted = probs.max(1)
+    is_kept = confidence > thresholds[:, None]
+    kept_id = is_kept.sum(1)
+    kept_ood = (ood_probs.amax(1) > thresholds[:, None]).sum(1)
+    accuracy = (is_kept & (predicted == labels)).sum(1).double() / (kept_id + kept_ood)
+    columns = {"threshold": thresholds, "kept_id": kept_id, "kept_ood": kept_ood, "accuracy": accuracy}
     return pd.DataFrame({name: column.numpy() for name, column in columns.items()})

@@ -28,6 +28,16 @@ def test_an_interval_reaches_the_conformal_rank_and_survives_saving():
         found.interval(0.96)
 
 
+@pytest.mark.parametrize("level", [0.01, 0.5, 0.7, 0.9, 0.95])
+def test_sets_and_the_conformal_threshold_keep_the_same_calibration_rows(level):
+    (ensemble, _), x, y = constant([0.0] * 3, scale=1.0), torch.randn(19, 3), torch.arange(19) % 3
+    probs = metrics.pool(x[None])
+    by_threshold = probs >= metrics.conformal_threshold(probs, y, level)
+    by_sets = ensemble.calibrate(x, y).predict(x).sets(level)
+    assert torch.equal(by_sets, by_threshold)
+    assert by_sets[torch.arange(19), y].sum() == max(1, round(20 * level))
+
+
 def test_an_overconfident_regression_is_repaired():
     (ensemble, _), x, y = constant([0.0, -5.0], "regression"), torch.zeros(8000, 2), torch.randn(8000)
     before = ensemble.predict(x)

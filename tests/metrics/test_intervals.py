@@ -54,7 +54,7 @@ def test_a_difference_is_paired_and_as_wide_as_theory_says():
     [
         ([1, 3], 12.706),  # t with 1 degree of freedom, times a deviation of root 2 over root 2
         ([2, 1, 2, 3], 4.303 / 2),  # t with 2, times the later members' deviation of 1 over root 4
-        ([-50, 1, 2, 3], 4.303 / 2),  # how far member 1 lies from the others is not luck
+        ([-50, 1, 2, 3], 4.303 / 2),  # member 1's distance from the others does not count as variance
     ],
 )
 def test_the_jackknife_of_a_mean_is_students_interval(values, half):
