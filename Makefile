@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: study test test-gpu lab notebooks docs
+.PHONY: study test test-gpu lab notebooks animation docs
 
 study: $(VENV)/.installed  ## Run the quick profile: every notebook, with real training
 	$(BIN)/subens reproduce
@@ -22,6 +22,9 @@ test-gpu: $(VENV)/.tools
 
 notebooks: $(VENV)/.installed  ## Store each notebook's default outputs, for committing
 	$(BIN)/python scripts/refresh_notebooks.py notebooks/*.ipynb
+
+animation: $(VENV)/.tools  ## Record the README's animation of the sliders
+	$(BIN)/python -m scripts.record_animation
 
 docs: $(VENV)/.installed  ## Write the tables of docs/parameters.md
 	$(BIN)/python scripts/list_parameters.py

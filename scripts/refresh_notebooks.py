@@ -9,6 +9,8 @@ import nbformat
 from nbclient import NotebookClient
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+KEPT_METADATA = ("tags", "jupyter")
+"""The second says whether a cell's code is folded."""
 
 
 def refresh(path: Path) -> None:
@@ -17,7 +19,7 @@ def refresh(path: Path) -> None:
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
-        cell.metadata = {"tags": cell.metadata.tags} if cell.metadata.get("tags") else {}
+        cell.metadata = {key: value for key, value in cell.metadata.items() if key in KEPT_METADATA and value}
         if cell.cell_type == "code":
             for output in cell.outputs:
                 _remove_widget(output.get("data", {}))
