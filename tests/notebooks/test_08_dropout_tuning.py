@@ -71,6 +71,11 @@ def test_the_nll_settles_a_tie_and_two_instances_give_no_interval():
     assert {panel.plot().data.name for panel in page.panels} == {"known"}  # these results replace the short run
 
 
+def test_the_short_run_opens_by_itself_and_says_how_to_get_its_intervals(capsys):
+    assert execute(NAME, results="laptop").saved_tables["choice"].empty
+    assert f"subens reproduce params/laptop/{NAME}.yaml" in capsys.readouterr().out
+
+
 def test_a_tuning_of_one_p_with_one_instance():
     page = execute(NAME, profile="quick", drop_probabilities=[0.3], seeds=1, members=2, epochs=1, out="out")
     choice = pd.read_csv(f"out/quick/{NAME}/choice.csv")
