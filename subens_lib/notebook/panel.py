@@ -118,6 +118,6 @@ def _widget(control: Control, value: Any) -> widgets.Widget:
 
 def _with_readout(slider: widgets.Widget, control: Control) -> widgets.HBox:
     """A slider's own readout is too narrow to describe a cut, so the words stand beside it."""
-    words = widgets.HTML()
+    words = widgets.HTML(layout={"margin": "0 0 0 14px"})
     widgets.dlink((slider, "value"), (words, "value"), lambda value: html.escape(control.options[value]))
     return widgets.HBox([slider, words])

@@ -134,7 +134,7 @@ class Study:
     def explore(
         self,
         draw: Callable[..., str | None],
-        outputs: Outputs | Sequence[Outputs] | None = None,
+        outputs: Outputs | Sequence[Outputs | View] | None = None,
         *,
         name: str | None = None,
         **keywords: Any,
@@ -145,7 +145,7 @@ class Study:
             draw: A function such as `draw(ax, outputs, cut, m, score)`. It gets new axes at each step, and may return
                 a headline. Draw on `ax` and not through pyplot, and set the limits so that the axes stay still.
                 A parameter named `outputs` or `view` gets the menu of data sets. `cut` and `m` get their sliders.
-            outputs: The members to show, if they are not those of these results.
+            outputs: The members or the views to show, if they are not those of these results.
             name: In a papermill run, the figure is saved under this name for each data set.
             keywords: A list gives the options of that parameter: a slider for numbers, and a menu for anything else. A
                 dictionary maps the words to show to the values. A function of the data set may return either. A single
