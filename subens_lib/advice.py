@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from . import metrics
 from .cutting.dissecting import Anatomy
@@ -17,7 +18,8 @@ from .cutting.points import cut_points
 from .data import meaning, streams
 from .data.intake import unpacked
 from .ensemble import SubEnsemble, for_timing
-from .metrics.pooling import mean_and_variance
+from .inference.calibration import Calibration
+from .metrics.pooling import mean_and_variance, mix
 from .support import checks, timing
 from .support.devices import device_for, pick_device
 from .support.runtime import chunks
@@ -91,7 +93,7 @@ class Advice:
 
         ax.set_title(f"Recommended: {best['method'].iloc[0]} with M = {self.members}")
         ax.set_xlabel("ms per batch" if cost == "ms" else "FLOPs per example")
-        ax.set_ylabel("validation NLL")
+        ax.set_ylabel("validation NLL after calibration")
         if cost == "flops":
             ax.xaxis.set_major_formatter(EngFormatter())
         ax.grid(color="0.92")
@@ -120,7 +122,8 @@ def advise(
     """Recommend the cut and the number of members with the lowest validation NLL within a budget.
 
     It trains one base network briefly, and then up to four members for each of a few cuts. The NLL of larger ensembles
-    is extrapolated.
+    is extrapolated. Each candidate is scored after calibration, so that none wins by correcting only what `calibrate`
+    corrects. One half of the validation rows calibrates it and the other half scores it, and then the halves swap.
 
     Args:
         net: The network. It is not changed.
@@ -282,7 +285,7 @@ class _Trial:
             self.options = options | {"num_classes": None}  # The trained network has its new last layer already.
 
     def nll_curve(self, cut: str, max_members: int) -> list[float]:
-        """Return the validation NLL of this cut, for each M from 1 to `max_members`."""
+        """Return the calibrated validation NLL of this cut, for each M from 1 to `max_members`."""
         tried = min(max_members, TRIED_MEMBERS)
         ensemble = SubEnsemble(self.net, cut, tried, self.validation[0][0], **self.options)
         ensemble.fit(*self.fit_data, **self.fit_options)
@@ -305,7 +308,37 @@ class _Trial:
         return curve
 
     def _nll(self, outputs: Tensor, targets: Tensor) -> float:
-        if not self.regression:
-            return metrics.nll(metrics.pool(outputs), targets)
-        mean, variance = metrics.pool_gaussians(*mean_and_variance(outputs))
-        return metrics.gaussian_nll(mean, variance, targets) + math.log(self.scale)  # This undoes the standardisation.
+        nll = _calibrated_nll(outputs.cpu().double(), targets.cpu(), self.regression)
+        return nll + math.log(self.scale)  # This undoes the standardisation of a regression's targets.
+
+
+def _calibrated_nll(outputs: Tensor, targets: Tensor, regression: bool) -> float:
+    """Return the NLL of the members' `outputs` (M, N, C), with each half of the rows calibrated on the other half."""
+    is_even = torch.arange(len(targets)) % 2 == 0
+    if regression:
+        pooled = mix(*mean_and_variance(outputs))
+        variance = pooled.variance.clone()
+        for half in (is_even, ~is_even):
+            other_half = mix(*mean_and_variance(outputs[:, ~half]))
+            variance[half] *= Calibration.fit_regression(other_half, targets[~half]).temperature
+        return metrics.gaussian_nll(pooled.mean, variance, targets)
+    log_probs = Calibration().log_probs(outputs)
+    scaled = log_probs.clone()
+    for half in (is_even, ~is_even):
+        scaled[half] /= _smoothed_temperature(log_probs[~half], targets[~half])
+    return metrics.nll(scaled.softmax(-1), targets)
+
+
+def _smoothed_temperature(log_probs: Tensor, labels: Tensor) -> float:
+    """Fit a temperature as if there were one more row, whose label is random.
+
+    A trial often has too few mistakes for `calibrate`, which would leave the temperature at 1. The extra row keeps the
+    temperature away from zero, even with no mistake at all.
+    """
+    from scipy.optimize import minimize_scalar
+
+    def loss(log_temperature: float) -> float:
+        scaled = log_probs / math.exp(log_temperature)
+        return float(F.cross_entropy(scaled, labels, label_smoothing=1 / (len(labels) + 1)))
+
+    return math.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x) if len(labels) else 1.0
