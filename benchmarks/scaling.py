@@ -14,8 +14,8 @@ import torch
 
 from subens_lib import models
 from subens_lib.ensemble import SubEnsemble, for_timing
-from subens_lib.pipeline import experiment
-from subens_lib.pipeline.running import Run
+from subens_lib.runner import Run
+from subens_lib.study import experiment
 from subens_lib.study.store import Store
 
 

@@ -12,9 +12,8 @@ from typer.testing import CliRunner
 
 from subens_lib import models
 from subens_lib.cli import app, executing
-from subens_lib.pipeline import experiment
-from subens_lib.pipeline.running import Run
-from subens_lib.study import datasets, params
+from subens_lib.runner import Run
+from subens_lib.study import datasets, experiment, params
 from subens_lib.study.store import Store
 from subens_lib.support import timing
 

@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 
 CORE = ["support", "data", "models", "metrics", "cutting", "training", "inference", "ensemble", "estimators", "advice"]
-STUDY = ["study", "analysis", "pipeline", "plots", "notebook", "cli", "__main__"]
+STUDY = ["study", "analysis", "runner", "plots", "notebook", "cli", "__main__"]
 MODULES = sorted(set(ROOT.glob("subens_lib/**/*.py")) - {ROOT / "subens_lib/__init__.py"})
 
 

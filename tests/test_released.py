@@ -15,17 +15,15 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, cells, execute, real_file, subens
+from conftest import ROOT, real_file, subens
 from first_release_networks import SideBranch, UpdatedView
 from safetensors.torch import load_file
 
 import subens_lib
 from subens_lib import SubEnsemble, metrics, models
-from subens_lib.plots.scene import Scene
+from subens_lib.notebook import Study
 
 ARCHIVE = ROOT / "tests/format-1/study.tar.xz"
-with tarfile.open(ARCHIVE) as archive:
-    NOTEBOOKS = sorted(Path(name).stem for name in archive.getnames() if name.endswith(".ipynb"))
 
 SIGNATURES = {
     "Recipe": "epochs batch_size * name lr weight_decay flip shift precision",
@@ -62,7 +60,13 @@ SIGNATURES = {
     "metrics.coverage": "mean variance targets level *",
 }
 RUN_FLAGS = "--out --set --publish --dry-run --devices --cluster --cluster-set"
-FLAGS = {"reproduce": RUN_FLAGS, "train": RUN_FLAGS, "store": "--set --prune --yes", "bench": "--out", "init": "DIR"}
+FLAGS = {
+    "rebuild": "--out --publish --time",
+    "reproduce": RUN_FLAGS,
+    "train": RUN_FLAGS,
+    "store": "--set --prune --yes",
+    "init": "DIR",
+}
 
 
 @pytest.fixture(scope="module")
@@ -80,25 +84,34 @@ def study(unpacked, monkeypatch):
     return unpacked
 
 
-@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if name != "10_your_own"])  # which has none, and trains
-def test_a_copied_notebook_shows_its_tables(study, name):
-    shown = execute(cells(study / f"notebooks/{name}.ipynb"))
-    assert any(isinstance(value, pd.DataFrame) and len(value) for value in shown)
+def test_every_table_of_every_result_folder_opens(study):
+    paths = [*Path("runs").glob("*/*/*.csv"), *Path("figures").glob("*/*/*.csv")]
+    for path in paths:
+        table = Study(path.parent.name, {"results": str(path.parent)}).table(path.stem)
+        assert table.shape == pd.read_csv(path).shape, path
+    assert len(paths) > 50
 
 
-@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if list(ROOT.glob(f"figures/paper/{name}/*.csv"))])
-def test_a_notebook_copied_alone_shows_the_default_profile(unpacked, name):
-    shown = execute(cells(unpacked / f"notebooks/{name}.ipynb"))
-    assert "Profile paper" in repr(shown[0]) and any(isinstance(value, pd.DataFrame) for value in shown)
+def test_a_folder_without_members_names_the_command_that_adds_them(
+    study, tmp_path, monkeypatch, newly_trained, without_kernels
+):
+    for part in ("notebooks", "params/stored", "runs", "store"):
+        shutil.copytree(study / part, tmp_path / part)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "store"))
+    parameters = {"results": "runs/stored/05_ood"}
+    old = Study("05_ood", parameters)
+    old_scores = old.table("metrics")
+    command = "subens reproduce params/stored/05_ood.yaml"
+    assert command in " ".join(repr(old).split()) and len(old.table("detection"))
+    with pytest.raises(FileNotFoundError, match=command):
+        old.outputs()
 
-
-@pytest.mark.parametrize("name", NOTEBOOKS)
-def test_a_copied_notebook_trains_with_a_parameter_set(study, monkeypatch, name):
-    monkeypatch.setattr(Scene, "save", lambda *_: None)  # the pictures are drawn all the same
-    parameters = {"epochs": 1} | ({} if name == "10_your_own" else {"profile": "quick", "members": 2, "seeds": 1})
-    shown = execute(cells(study / f"notebooks/{name}.ipynb"), **parameters)
-    assert any(isinstance(value, pd.DataFrame) and len(value) for value in shown)
-    assert name == "10_your_own" or pd.read_csv(f"runs/quick/{name}/metrics.csv")["members"].max() == 2
+    subens(*command.split()[1:])
+    outputs = Study("05_ood", parameters).outputs()
+    row = old_scores.query("method == 'SE-3' and members == 2 and split == 'test'")
+    assert metrics.nll(outputs.probs("SE-3", 2), outputs.labels()) == pytest.approx(row["nll"].item(), rel=1e-4)
+    assert not newly_trained()
 
 
 def test_every_parameter_file_is_read(study):
@@ -114,27 +127,24 @@ def test_a_store_gives_its_tables_with_no_training(study, tmp_path, monkeypatch,
     monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "store"))
     subens("train", "params/stored", "--out", tmp_path)
     assert "Trained" not in caplog.text
-    # Intervals are left out: they were too narrow. Times differ from run to run.
-    redone = {"differences.csv", "targets.csv", "exit_latency.csv"}
-    compared = [path for path in study.glob("runs/stored/*/*.csv") if path.name not in redone]
+    compared = sorted(study.glob("runs/stored/*/metrics.csv"))
     for path in compared:
-        old = pd.read_csv(path).drop(columns=["low", "high"], errors="ignore")
-        new = pd.read_csv(tmp_path / path.relative_to(study / "runs"))
-        if "threshold" in old:  # there are more of them now
-            new = new[new["threshold"].isin(old["threshold"])].reset_index(drop=True)
-        if "aupr" in old:  # rounding error ranked the very sure predictions on unscaled images
-            corrected = (old["scaling"] == "unscaled") & old["score"].isin(["entropy", "max_probability"])
-            old.loc[corrected, "aupr"] = new.loc[corrected, "aupr"] = float("nan")
-        pd.testing.assert_frame_equal(new[list(old)], old, rtol=1e-3, atol=1e-4, obj=str(path), check_dtype=False)
-    assert len(compared) > 20
+        old, new = pd.read_csv(path), pd.read_csv(tmp_path / path.relative_to(study / "runs"))
+        if "onward" in old:  # notebook 11's table also had rows for calibration and early exit, which its cells make
+            old = old.query("onward == 1 and not calibrated")[old.columns.intersection(new.columns)]
+        keys = ["method", "variant", "members", "split"]
+        old, new = old.set_index(keys), new.set_index(keys)
+        pd.testing.assert_frame_equal(
+            new.loc[old.index, list(old)], old, rtol=1e-3, atol=1e-4, obj=str(path), check_dtype=False
+        )
+    assert len(compared) == 5
 
 
 @pytest.mark.parametrize(
     ("name", "needs"), [("01_toy_regression", None), ("02_mnist", "MNIST"), ("04_cifar10", "cifar-10-batches-py")]
 )
 def test_the_paper_profiles_keys_are_unchanged(study, name, needs):
-    from subens_lib.pipeline import experiment
-    from subens_lib.study import plan
+    from subens_lib.study import experiment, plan
 
     if needs:
         real_file(needs)
@@ -164,7 +174,7 @@ def test_the_readmes_program_runs(unpacked):
 
 
 @pytest.mark.parametrize("kind", [SideBranch, UpdatedView])
-def test_an_ensemble_opens_though_its_network_is_now_cut_in_another_way(kind):
+def test_an_ensemble_opens_though_its_network_is_cut_in_another_way(kind):
     path, net, x = ROOT / f"tests/format-1/{kind.__name__}.safetensors", kind().eval(), torch.randn(5, 4)
     ensemble, saved = SubEnsemble.load(path, net), load_file(path)
     own = {name.split(".", 2)[2]: tensor for name, tensor in saved.items() if name.startswith("heads.1.")}

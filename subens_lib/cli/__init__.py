@@ -19,7 +19,7 @@ _FILES = "Parameter files, or folders of them."
 Out = Annotated[Path | None, Option(help="Where results go.", show_default="runs/ in the study")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a parameter. May be repeated.")]
 Publish = Annotated[bool, Option("--publish", help="Also put the results and members in figures/PROFILE/NAME/.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Only say what is stored, what remains, and its time and disk.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only estimate the work that remains, its time and its disk.")]
 Devices = Annotated[str | None, Option(metavar="cuda:0,cuda:1", help="Train in one process per device.")]
 Cluster = Annotated[str | None, Option(metavar="slurm|local", help="Train in jobs, through submitit.")]
 ClusterSet = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A submitit setting: gpus_per_node=1.")]
@@ -36,11 +36,12 @@ def reproduce(
     cluster: Cluster = None,
     cluster_set: ClusterSet = None,
 ) -> None:
-    """Train what the store lacks, write the tables, and run each file's notebook with papermill."""
+    """Train the missing members, and run each file's notebook to write its tables and figures."""
     from . import running
 
-    request = running.Request(params or [folders.study() / "params" / "quick"], overrides or [], out, publish)
-    running.run(request, running.Where(devices, cluster, cluster_set or []), dry_run=dry_run, notebooks=True)
+    experiments = running.read(params or [folders.study() / "params" / "quick"], overrides or [])
+    worker = running.choose_worker(devices, cluster, cluster_set or [], out)
+    running.run(experiments, running.Destination(out, publish), worker, dry_run=dry_run, notebooks=True)
 
 
 @app.command()
@@ -54,11 +55,12 @@ def train(
     cluster: Cluster = None,
     cluster_set: ClusterSet = None,
 ) -> None:
-    """The same training and tables, without Jupyter."""
+    """Train the missing members, and write their outputs and metrics.csv. This needs no Jupyter."""
     from . import running
 
-    request = running.Request(params, overrides or [], out, publish)
-    running.run(request, running.Where(devices, cluster, cluster_set or []), dry_run=dry_run, notebooks=False)
+    experiments = running.read(params, overrides or [])
+    worker = running.choose_worker(devices, cluster, cluster_set or [], out)
+    running.run(experiments, running.Destination(out, publish), worker, dry_run=dry_run, notebooks=False)
 
 
 @app.command()
@@ -68,10 +70,11 @@ def rebuild(
     publish: Publish = False,
     retime: Annotated[bool, Option("--time", help="Measure the timings here, in place of the published ones.")] = False,
 ) -> None:
-    """Make the tables and figures again from the published members. It needs no data and trains nothing."""
+    """Run the notebooks on the published members. This needs no data and trains nothing."""
     from . import running
 
-    running.rebuild(running.Request(params or [folders.study() / "params" / "paper"], [], out, publish), retime)
+    experiments = running.read(params or [folders.study() / "params" / "paper"], [])
+    running.rebuild(experiments, running.Destination(out, publish), retime)
 
 
 @app.command()
@@ -95,7 +98,10 @@ def store(
     """List the stored members, or remove those that no parameter file uses."""
     from . import storing
 
-    storing.prune(params or [folders.study() / "params"], overrides or [], yes) if prune else storing.show()
+    if prune:
+        storing.prune(params or [folders.study() / "params"], overrides or [], yes)
+    else:
+        storing.show()
 
 
 def main() -> None:

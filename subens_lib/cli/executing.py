@@ -1,4 +1,4 @@
-"""Running parameter files' notebooks with papermill."""
+"""Runs the notebooks of parameter files with papermill."""
 
 import logging
 import os
@@ -12,32 +12,33 @@ from ..study import folders, params
 
 SCORECARD = "99_does_it_hold"
 AT_ONCE = 4
-"""At most. Each kernel takes up to a gigabyte."""
+"""The most notebooks that run at once. Each kernel takes up to a gigabyte."""
 
 
-class Run(NamedTuple):
+class NotebookRun(NamedTuple):
+    """A parameter file, the name of its notebook, the parameters to pass, and the folder for the executed copy."""
+
     file: Path
     notebook: str
     settings: params.Settings
     folder: Path
 
 
-def _source(run: Run) -> Path:
-    """The study's own copy, or else the one that came with the package."""
-    own, installed = (
-        root / "notebooks" / f"{run.notebook}.ipynb" for root in (folders.study(run.file.parent), folders.installed())
-    )
-    return own if own.is_file() else installed
+def _source(run: NotebookRun) -> Path:
+    """The study's own copy of the notebook, or else the one that came with the package."""
+    notebook = Path("notebooks", f"{run.notebook}.ipynb")
+    own = folders.study(run.file.parent) / notebook
+    return own if own.is_file() else folders.installed() / notebook
 
 
-def execute_all(runs: Sequence[Run]) -> Iterator[Run]:
-    """Each run, once its notebook has finished. The scorecard goes last, because it reads the others' tables."""
+def execute_all(runs: Sequence[NotebookRun]) -> Iterator[NotebookRun]:
+    """Yield each run when its notebook has finished. The scorecard goes last, because it reads the others' tables."""
     yield from _side_by_side([run for run in runs if run.notebook != SCORECARD])
     yield from _side_by_side([run for run in runs if run.notebook == SCORECARD])
 
 
-def _side_by_side(runs: Sequence[Run]) -> Iterator[Run]:
-    """Runs that are still waiting at a failure are dropped."""
+def _side_by_side(runs: Sequence[NotebookRun]) -> Iterator[NotebookRun]:
+    """If a notebook fails, those that have not started are dropped."""
     # The keys have been checked, so papermill's warnings about those that a notebook does not list are noise.
     logging.getLogger("papermill").setLevel(logging.ERROR)
     # The kernel `python3` starts the first `python` on the path, which must be this one.
@@ -51,7 +52,7 @@ def _side_by_side(runs: Sequence[Run]) -> Iterator[Run]:
         yield from pool.map(_execute, runs)
 
 
-def _execute(run: Run) -> Run:
+def _execute(run: NotebookRun) -> NotebookRun:
     import papermill
     from traitlets.config import Config
 
@@ -59,12 +60,15 @@ def _execute(run: Run) -> Run:
         return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills parameters into paths
 
     run.folder.mkdir(parents=True, exist_ok=True)
-    source, executed = _source(run), run.folder / f"{run.file.stem}.ipynb"
+    source = _source(run)
+    executed = run.folder / f"{run.file.stem}.ipynb"
+    # A notebook looks for published members in the study that its kernel starts in, which must be the file's study.
+    study = folders.study(run.file.parent)
+    resources = {"metadata": {"path": None if study == folders.study() else str(study)}}
     kernel = Config(KernelManager={"transport_encryption": "auto"})  # without it, every kernel prints a warning
+    options = {"kernel_name": "python3", "progress_bar": False, "config": kernel, "resources": resources}
     try:
-        papermill.execute_notebook(
-            literal(source), literal(executed), run.settings, kernel_name="python3", progress_bar=False, config=kernel
-        )
+        papermill.execute_notebook(literal(source), literal(executed), run.settings, **options)
     except papermill.PapermillExecutionError as error:
         raise ChildProcessError(
             f"{source} failed in cell [{error.exec_count}]:\n\n{error.source}\n\n"

@@ -1,167 +1,164 @@
-"""`subens train`, `subens reproduce` and `subens rebuild`."""
+"""The commands `subens train`, `subens reproduce` and `subens rebuild`.
+
+Imports that load torch are inside the functions, so that a bad option is refused at once.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..study import folders, params
+from ..study import experiment, folders, params
+from ..study.experiment import Experiment
 from ..support import checks
 from . import executing
 
 if TYPE_CHECKING:
-    from ..pipeline.experiment import Experiment
-    from ..pipeline.running import Run, Worker
+    from ..runner import Run
+    from ..study.workers import Worker
 
 
 @dataclass(frozen=True)
-class Request:
-    paths: list[Path]
-    overrides: list[str]
+class Destination:
+    """The options `--out` and `--publish`."""
+
     out: Path | None
     publish: bool
 
-    def out_for(self, file: Path, experiment: "Experiment") -> Path:
-        return (self.out or Path(experiment.settings.get("out") or folders.runs(file.parent))).resolve()
+    def out_for(self, file: Path, wanted: Experiment) -> Path:
+        """The folder under which the results of a parameter file are written."""
+        return (self.out or Path(wanted.settings.get("out") or folders.runs(file.parent))).resolve()
 
     def publish_in(self, file: Path) -> Path | None:
+        """The folder of the study in which they are published, if they are."""
         root = folders.study(file.parent)
         if self.publish and folders.is_packaged(root):
             raise ValueError("--publish needs a study folder of your own: make one with `subens init DIR`")
         return root if self.publish else None
 
+    def check(self, experiments: dict[Path, Experiment]) -> None:
+        """Raise an error unless each file's results have a folder of their own, which can be written to."""
+        from ..support import files
 
-@dataclass(frozen=True)
-class Where:
-    devices: str | None
-    cluster: str | None
-    cluster_settings: list[str]
+        writers: dict[Path, Path] = {}
+        for file, wanted in experiments.items():
+            folders_written = [wanted.folder_in(self.out_for(file, wanted))]
+            if root := self.publish_in(file):
+                folders_written.append(wanted.folder_in(root / "figures"))
+            for folder in folders_written:
+                if writers.setdefault(folder, file) != file:
+                    raise ValueError(
+                        f"{writers[folder]} and {file} would both write {folder}: give one another profile or name"
+                    )
+                files.check_writable(folder)
+
+    def deliver(self, file: Path, folder: Path) -> None:
+        """Say that the results in `folder` are complete, and publish them if that was asked for."""
+        from ..analysis import results
+
+        print(f"Wrote {folder}", flush=True)
+        if (root := self.publish_in(file)) and (folder / results.PROVENANCE).exists():
+            print(f"Published {results.publish(folder, root)}", flush=True)
 
 
-def read(paths: list[Path], overrides: list[str], at_any_depth: bool = False) -> dict[Path, "Experiment"]:
-    """Every parameter file at `paths`, in them or in their subfolders, checked."""
-    changes, found = params.read_overrides(overrides), []
+def read(paths: list[Path], overrides: list[str], at_any_depth: bool = False) -> dict[Path, Experiment]:
+    """Read and check the parameter files at `paths`. A folder stands for its files and those of its subfolders."""
+    changes = params.read_overrides(overrides)
+    found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
             raise FileNotFoundError(f"there is no parameter file or folder {path}")
-        found += _files_under(path, 32 if at_any_depth else 1) if path.is_dir() else [path]
-    found = list({file.resolve(): file for file in found}.values())
+        for file in _files_under(path, 32 if at_any_depth else 1) if path.is_dir() else [path]:
+            found[file.resolve()] = file  # a file that is named twice runs once
     if not found:
         raise FileNotFoundError(f"there are no .yaml files in {', '.join(map(str, paths))}")
-    for file in found:
-        params.read(file)  # which refuses a bad one without waiting for torch to load
-
-    from ..pipeline import experiment
-
-    return {file: experiment.from_file(file, changes) for file in found}
+    return {file: experiment.from_file(file, changes) for file in found.values()}
 
 
 def _files_under(folder: Path, depth: int) -> list[Path]:
-    """Through links too, but not one that leads back up."""
-    inner = [path for path in sorted(folder.glob("[!.]*")) if depth and path.is_dir()]
-    inner = [path for path in inner if not folder.resolve().is_relative_to(path.resolve())]
-    return params.files_in(folder) + [file for path in inner for file in _files_under(path, depth - 1)]
+    """The parameter files down to `depth` subfolders. Links are followed, unless they lead back up."""
+    found = params.files_in(folder)
+    for path in sorted(folder.glob("[!.]*")):
+        if depth and path.is_dir() and not folder.resolve().is_relative_to(path.resolve()):
+            found += _files_under(path, depth - 1)
+    return found
 
 
-def _check_folders(request: Request, experiments: dict[Path, "Experiment"]) -> None:
-    """Each file's results need a folder of their own, which can be written to."""
-    from ..support import files
+def choose_worker(devices: str | None, cluster: str | None, cluster_settings: list[str], out: Path | None) -> "Worker":
+    """What trains the members, for the options `--devices`, `--cluster` and `--cluster-set`."""
+    from ..study import workers
 
-    writers: dict[Path, Path] = {}
-    for file, experiment in experiments.items():
-        root = request.publish_in(file)
-        for parent in {request.out_for(file, experiment), *([root / "figures"] if root else [])}:
-            folder = parent / experiment.profile / experiment.name
-            if writers.setdefault(folder, file) != file:
-                raise ValueError(
-                    f"{writers[folder]} and {file} would both write {folder}: give one another profile or name"
-                )
-            files.check_writable(folder)
+    if devices and cluster:
+        raise ValueError("choose one of --devices and --cluster")
+    if cluster:
+        checks.one_of("--cluster", cluster, ("slurm", "local"))
+        return workers.Cluster(cluster, cluster_settings, (out or folders.runs()) / "cluster")
+    if cluster_settings:
+        raise ValueError("--cluster-set needs --cluster")
+    return workers.Devices([name.strip() for name in devices.split(",")]) if devices else workers.Worker()
 
 
-def run(request: Request, where: Where, *, dry_run: bool, notebooks: bool) -> None:
-    experiments = read(request.paths, request.overrides)
-
-    from ..pipeline.running import Run
+def run(
+    experiments: dict[Path, Experiment], destination: Destination, worker: "Worker", *, dry_run: bool, notebooks: bool
+) -> None:
+    """Check every experiment, print the estimate, train, and then run the notebooks if `notebooks` is true."""
+    from ..runner import Run
     from ..study import estimate, networks
     from ..study.store import Store
 
     if not dry_run:
-        _check_folders(request, experiments)
-    configs = [config for experiment in experiments.values() for config in experiment.configs]
-    for config in configs:
-        networks.check(config)  # for every file, before the first one downloads its data
-    for line in estimate.before_downloads(configs, any(one.notebook.needs_ood for one in experiments.values())):
-        print(line, flush=True)
-    store, work = Store(folders.store()), _worker(where, request.out or folders.runs())
-    device = getattr(work, "own_device", None)
-    runs = {file: Run(one, store, request.publish_in(file), device) for file, one in experiments.items()}
-    _announce([one for one in runs.values() if one.plans])
+        destination.check(experiments)
+    for wanted in experiments.values():
+        for config in wanted.configs:
+            networks.check(config)  # for every file, before the first one downloads its data
+    estimate.print_downloads(list(experiments.values()))
+    store = Store(folders.store())
+    runs = {file: Run(wanted, store, destination.publish_in(file), worker) for file, wanted in experiments.items()}
+    _print_estimate([one for one in runs.values() if one.plans], worker.processes)
     if dry_run:
         return
     waiting = []
-    for file, experiment in experiments.items():
-        out = request.out_for(file, experiment)
-        folder = out / experiment.profile / experiment.name
-        if experiment.configs:
-            runs[file].finish(out, work)
+    for file, wanted in experiments.items():
+        out = destination.out_for(file, wanted)
+        folder = wanted.folder_in(out)
+        if wanted.configs:
+            runs[file].finish(out)
         if notebooks:
-            where_from = {"results": str(folder)} if experiment.configs else {"out": str(out)}
-            waiting.append(executing.Run(file, experiment.shown_by, experiment.settings | where_from, folder))
-        elif experiment.configs:
-            _deliver(request, file, folder, runs[file])
+            location = {"results": str(folder)} if wanted.configs else {"out": str(out)}
+            waiting.append(executing.NotebookRun(file, wanted.notebook, wanted.settings | location, folder))
+        elif wanted.configs:
+            destination.deliver(file, folder)
         else:
-            print(f"{experiment.name} runs only as a notebook: use `subens reproduce`.")
-    # The notebooks wait until now so that they can run side by side, without upsetting the tables' timings.
+            print(f"{wanted.name} runs only as a notebook: use `subens reproduce`.")
+    # The notebooks start only now, so that they can run side by side without disturbing the timings.
     for done in executing.execute_all(waiting):
-        _deliver(request, done.file, done.folder, runs[done.file])
+        destination.deliver(done.file, done.folder)
 
 
-def rebuild(request: Request, retime: bool = False) -> None:
-    experiments, waiting = read(request.paths, []), []
-    _check_folders(request, experiments)
+def rebuild(experiments: dict[Path, Experiment], destination: Destination, retime: bool) -> None:
+    """Write each experiment's results from what is published, and run its notebook on them."""
+    from .. import runner
 
-    from ..pipeline import rebuilding
-
-    for file, experiment in experiments.items():
-        root = request.publish_in(file) or folders.study(file.parent)
+    destination.check(experiments)
+    waiting = []
+    for file, wanted in experiments.items():
         try:
-            folder = rebuilding.rebuild(experiment, root, request.out_for(file, experiment), retime)
-        except rebuilding.NotRebuildableError as reason:
-            print(f"Left out {experiment.profile}/{experiment.name}: {reason}.", flush=True)
+            folder = runner.rebuild(wanted, folders.study(file.parent), destination.out_for(file, wanted), retime)
+        except runner.NotPublishedError as reason:
+            print(f"Left out {wanted.profile}/{wanted.name}: {reason}.", flush=True)
         else:
-            waiting.append(executing.Run(file, experiment.shown_by, {"results": str(folder)}, folder))
+            waiting.append(executing.NotebookRun(file, wanted.notebook, {"results": str(folder)}, folder))
     if not waiting:
         raise ValueError("none of these files can be rebuilt from published members")
     for done in executing.execute_all(waiting):
-        _deliver(request, done.file, done.folder)
+        destination.deliver(done.file, done.folder)
 
 
-def _announce(runs: list["Run"]) -> None:
+def _print_estimate(runs: list["Run"], processes: int) -> None:
     from ..study.estimate import Estimator
 
-    estimator = Estimator()
+    estimator = Estimator(processes)
     for one in runs:
-        print(f"{one.experiment.profile}/{one.experiment.name}: {estimator.add(one.stocks())}", flush=True)
-    if estimator.total.seconds:
-        print(f"In all, in one process on {runs[0].plans[0].device}: {estimator.total.work_left}", flush=True)
-
-
-def _deliver(request: Request, file: Path, folder: Path, run: "Run | None" = None) -> None:
-    from ..analysis import results
-
-    print(f"Wrote {folder}", flush=True)
-    if (root := request.publish_in(file)) and (folder / results.PROVENANCE).exists():
-        print(f"Published {run.publish(folder) if run else results.publish(folder, root)}", flush=True)
-
-
-def _worker(where: Where, out: Path) -> "Worker":
-    from ..study import jobs, spread
-
-    if where.devices and where.cluster:
-        raise ValueError("choose one of --devices and --cluster")
-    if where.cluster:
-        checks.one_of("--cluster", where.cluster, ("slurm", "local"))
-        return spread.Cluster(where.cluster, where.cluster_settings, out / "cluster")
-    if where.cluster_settings:
-        raise ValueError("--cluster-set needs --cluster")
-    return spread.Devices([name.strip() for name in where.devices.split(",")]) if where.devices else jobs.work
+        print(f"{one.experiment.profile}/{one.experiment.name}: {estimator.add(one.lookups())}", flush=True)
+    if estimator.total.to_train:
+        where = "one process" if processes == 1 else f"{processes} processes, as timed"
+        print(f"In all, in {where} on {runs[0].plans[0].device}: {estimator.total.work_left}", flush=True)

@@ -21,7 +21,7 @@ def read_parameters(namespace: Mapping[str, Any]) -> Settings:
     """
     cells = _parameter_cells(namespace)
     names = [name for cell in cells for name in _assigned_names(cell)] if cells else KEYS
-    with without_traceback(), params.blaming(SOURCE):
+    with without_traceback(), params.prefix_errors(SOURCE):
         settings = params.check({name: namespace.get(name) for name in names})
     return {key: value for key, value in settings.items() if value is not None}
 

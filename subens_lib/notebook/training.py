@@ -13,9 +13,8 @@ def train(name: str, settings: Settings, is_whole_file: bool) -> Path:
 
     If papermill passed a whole parameter file, `settings` stand alone. Otherwise they change the file of their profile.
     """
-    from ..pipeline import experiment
-    from ..pipeline.running import Run
-    from ..study.estimate import Estimator, before_downloads
+    from ..runner import Run
+    from ..study import estimate, experiment
     from ..study.store import Store
 
     if not is_whole_file:
@@ -28,10 +27,9 @@ def train(name: str, settings: Settings, is_whole_file: bool) -> Path:
     else:
         profiles = ", ".join(sorted(path.parent.name for path in folder.parent.glob(f"*/{name}.y*ml")))
         raise ValueError(f"{SOURCE}: profile must be one of {profiles}, not {settings['profile']!r}")
-    for line in before_downloads(wanted.configs, wanted.notebook.needs_ood):
-        print(line, flush=True)
+    estimate.print_downloads([wanted])
     run = Run(wanted, Store(folders.store()))
-    print(Estimator().add(run.stocks()), flush=True)
+    print(estimate.Estimator().add(run.lookups()), flush=True)
     return run.finish(Path(wanted.settings.get("out") or folders.runs()))
 
 

@@ -1,4 +1,4 @@
-"""A configuration's data: the training set, and the sets on which members are scored."""
+"""Prepares a configuration's data: the training set, and the sets on which members are scored."""
 
 import hashlib
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ UNSCALED = 2000
 
 @dataclass(frozen=True)
 class Split:
+    """Some examples `x` with their labels or targets `y`."""
+
     x: Tensor
     y: Tensor
 
@@ -31,6 +33,7 @@ class Split:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the contents. It is part of the members' keys, so it must never change."""
         digest = hashlib.sha256(f"{list(self.x.shape)} {self.x.dtype}".encode())
         for tensor in (self.x, self.y):
             digest.update(tensor.contiguous().numpy().data)
@@ -52,8 +55,13 @@ class Data:
     def task(self) -> str:
         return "regression" if self.classes is None else "classification"
 
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: split.fingerprint for name, split in self.sets.items()}
+
 
 def prepare(config: Config, with_ood: bool) -> Data:
+    """Load the data set, take out the held-out classes, and split it as `config` says."""
     if config.dataset == "toy":
         if with_ood:
             raise ValueError("the toy problem has no OOD set: name a classification experiment")
@@ -65,13 +73,16 @@ def prepare(config: Config, with_ood: bool) -> Data:
     if len(held):
         if held.max() >= classes or len(held) > classes - 2:
             raise ValueError(f"held_out_classes must be some of 0 to {classes - 1}, and leave at least two")
-        train, test = (_without(split, held) for split in (train, test))
-        classes, title = classes - len(held), f"{title} without {', '.join(map(str, config.held_out_classes))}"
+        train = _without_classes(train, held)
+        test = _without_classes(test, held)
+        classes -= len(held)
+        title += f" without {', '.join(map(str, config.held_out_classes))}"
     sets = {}
     if config.hold_out:
-        # One block, because neighbouring SVHN digits are cut from the same photo.
+        # The validation set is one block, because neighbouring SVHN digits are cut from the same photo.
         size = min(VALIDATION, max(1, len(train) // 10))
-        train, sets["validation"] = train[:-size], train[-size:][: config.test_size]
+        sets["validation"] = train[-size:][: config.test_size]
+        train = train[:-size]
     sets["test"] = test[: config.test_size]
     used = train[: config.train_size]
     if len(used) < 2 or not len(test):
@@ -89,7 +100,8 @@ def prepare(config: Config, with_ood: bool) -> Data:
             raise ValueError(f"{config.name} has no OOD set: give it the key ood or held_out_classes")
         if unseen.x.shape[1:] != test.x.shape[1:]:
             raise ValueError(f"ood has examples of shape {list(unseen.x.shape[1:])}, not {list(test.x.shape[1:])}")
-        sets["ood"], notes["ood"] = unseen[: config.test_size], note
+        sets["ood"] = unseen[: config.test_size]
+        notes["ood"] = note
         few = sets["ood"][:UNSCALED]
         sets["ood_unscaled"] = Split(as_input(few.x) * 255, few.y)
     if config.shifted:
@@ -99,13 +111,16 @@ def prepare(config: Config, with_ood: bool) -> Data:
 
 
 def _read(config: Config, dataset: str) -> tuple[str, str, Split, Split, str | None]:
-    name, file = datasets.short_name(dataset), config.files.get(dataset)
+    """The name, title, training set and test set of a data set, and the file that it comes from, if any."""
+    name = datasets.short_name(dataset)
+    file = config.files.get(dataset)
     x_train, y_train, x_test, y_test = datasets.load(dataset, file, config.folder)
     title = KNOWN[name].title if dataset in KNOWN else name
     return name, title, Split(x_train, y_train), Split(x_test, y_test), file or (None if name == dataset else dataset)
 
 
-def _without(split: Split, held: Tensor) -> Split:
+def _without_classes(split: Split, held: Tensor) -> Split:
+    """Drop the examples of the classes `held`, and number the other classes from 0."""
     kept = split[~torch.isin(split.y, held)]
     return Split(kept.x, kept.y - (held < kept.y[:, None]).sum(1))
 

@@ -1,73 +1,84 @@
-"""What is stored, what remains, and roughly how long that will take here."""
+"""Says what will be downloaded, how many members remain, and roughly how much time and disk they will take."""
 
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
+from ..support import timing
 from ..support.devices import device_for, pick_device
-from ..support.runtime import Frozen, seeded
+from ..support.runtime import seeded
 from ..training.loop import LOSSES, learn, make_optimiser
 from ..training.trainer import Trainee
 from . import datasets, folders, jobs
 from .catalogue import KNOWN
 from .config import Config
+from .experiment import Experiment
+from .lookup import MemberLookup
 from .networks import Network
 from .plan import Member, Plan
-from .stock import Stock
 
-_STEPS = 4
-_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
-
-
-def _duration(seconds: float) -> str:
-    unit, length = next((unit, length) for unit, length in _UNITS.items() if seconds >= 2 * length or length == 1)
-    return f"{math.ceil(seconds / length)} {unit}" if seconds > 1 else "a second"
+TRIALS = 3
+STEPS_IN_A_TRIAL = 4
 
 
-def before_downloads(configs: Sequence[Config], with_ood: bool) -> Iterator[str]:
-    """What is about to be downloaded, and a first idea of the training. `Estimator` needs the data for a better one."""
-    wanted = [(name, config) for config in configs for name in (config.dataset, config.ood if with_ood else None)]
-    absent = [(name, c) for name, c in wanted if name in KNOWN and name not in c.files and not datasets.is_here(name)]
-    for name in dict.fromkeys(name for name, _ in absent):
-        yield f"{KNOWN[name].title} will be downloaded to {folders.data()}: {KNOWN[name].megabytes} MB."
-    for config in (config for name, config in absent if name == config.dataset):
-        each = _duration(_seconds_for_a_network(config))
-        yield f"{config.name} has up to {config.trainings:,} members to train. A whole network takes about {each} here."
+def print_downloads(experiments: Sequence[Experiment]) -> None:
+    """Print what will be downloaded, and a first estimate of the training. `Estimator` needs the data for its own."""
+    announced = set()
+    for experiment in experiments:
+        for config in experiment.configs:
+            names = [config.dataset, config.ood] if experiment.needs_ood else [config.dataset]
+            for name in names:
+                if name not in KNOWN or name in config.files or name in announced or datasets.is_here(name):
+                    continue
+                announced.add(name)
+                print(f"{KNOWN[name].title} will be downloaded to {folders.data()}: {KNOWN[name].megabytes} MB.")
+                if name == config.dataset:
+                    print(_first_estimate(config), flush=True)
 
 
-def _seconds_for_a_network(config: Config) -> float:
-    """From a few steps on random images."""
-    examples, *shape = KNOWN[config.dataset].train_shape
+def _first_estimate(config: Config) -> str:
+    """This times a few steps of the whole network on random images."""
     recipe = config.training
+    examples, *shape = KNOWN[config.dataset].train_shape
     with seeded(0):
-        x, y = torch.rand(recipe.batch_size, *shape), torch.zeros(recipe.batch_size, dtype=torch.long)
+        x = torch.rand(recipe.batch_size, *shape)
     net = Network(config, x, 10).net
     device = device_for(net, x[:2], pick_device(config.device))
+    y = torch.zeros(len(x), dtype=torch.long, device=device)
     optimiser = make_optimiser(net.to(device).train(), recipe)
-    for _ in range(2):  # the first step warms up
-        began = time.perf_counter()
-        learn(net, optimiser, x.to(device), y.to(device), LOSSES["classification"], recipe).cpu()
+    step = partial(learn, net, optimiser, x.to(device), y, LOSSES["classification"], recipe)
+    step_seconds = timing.paired({"step": step}, device, seconds=0, rounds=TRIALS)["step"].min() / 1000
     steps = recipe.epochs * min(examples, config.train_size or examples) / recipe.batch_size
-    return steps * (time.perf_counter() - began)
+    heads = (config.members - 1) * len(config.cuts) * (1 + len(config.methods))
+    members = config.seeds * (1 + heads + len(config.baselines))
+    each = _duration(steps * step_seconds)
+    return f"{config.name} has up to {members:,} members to train. A whole network takes about {each} here."
 
 
 @dataclass
 class Estimate:
+    """Counts of members, and the cost of training those that remain."""
+
     stored: int = 0
     shared: int = 0
     to_train: int = 0
     to_score: int = 0
     seconds: float = 0
-    size: int = 0
+    disk_bytes: int = 0
 
     @property
     def work_left(self) -> str:
-        scoring = f", {self.to_score} to score" if self.to_score else ""
-        cost = f"; about {_duration(self.seconds)} and {self.size / 1e6:,.1f} MB"
-        return f"{self.to_train} to train{scoring}{cost if self.seconds else ''}"
+        text = f"{self.to_train} to train"
+        if self.to_score:
+            text += f", {self.to_score} to score"
+        if self.to_train:
+            text += f"; about {_duration(self.seconds)} and {self.disk_bytes / 1e6:,.1f} MB"
+        return text
 
     def __str__(self) -> str:
         shared = f", {self.shared} shared with the above" if self.shared else ""
@@ -75,76 +86,86 @@ class Estimate:
 
 
 class Estimator:
-    """Counts each member once, however many experiments share it."""
+    """Estimates several experiments in turn. A member that they share counts once in `total`.
 
-    def __init__(self) -> None:
+    `processes` is how many will train side by side, each with its share of this process's threads.
+    """
+
+    def __init__(self, processes: int = 1) -> None:
         self.total = Estimate()
-        self._counted: set[tuple[str, str]] = set()
-        self._steps: dict[tuple[object, ...], float] = {}
+        self._processes = processes
+        self._counted: set[str] = set()
+        self._step_times: dict[tuple[object, ...], float] = {}
 
-    def add(self, stocks: Sequence[Stock]) -> Estimate:
-        own = Estimate()
-        for stock in stocks:
-            todo = [member for phase in stock.remaining() for member in phase]
-            own.stored += len(stock.plan.members) - len(todo)
-            for job in jobs.jobs(stock.plan, todo):
-                self._add_job(stock, job, own)
-        for name, value in vars(own).items():
+    def add(self, lookups: Sequence[MemberLookup]) -> Estimate:
+        """Estimate one experiment, and add that to `total`."""
+        estimate = Estimate()
+        for lookup in lookups:
+            estimate.stored += len(lookup.plan.members)
+            for phase in lookup.remaining():
+                estimate.stored -= len(phase)
+                times = [self._add_job(lookup, job, estimate) for job in jobs.group_into_jobs(lookup.plan, phase)]
+                # One job cannot be split between processes.
+                estimate.seconds += max([sum(times) / self._processes, *times])
+        for name, value in vars(estimate).items():
             setattr(self.total, name, getattr(self.total, name) + value)
-        return own
+        return estimate
 
-    def _add_job(self, stock: Stock, job: list[Member], own: Estimate) -> None:
-        plan, first = stock.plan, job[0]
-        new = [member for member in job if not stock.trained(member) and self._first_time(member, "")]
-        if new:
-            checkpoint = stock.store.about(stock.store.path("checkpoints", new[-1].key))
-            epochs = plan.recipe.epochs - (checkpoint["finished"] if checkpoint else 0)
-            steps = epochs * len(plan.data.train) * (1 + first.method.added_examples)
-            own.to_train += len(new)
-            own.seconds += steps / plan.recipe.batch_size * self._step_seconds(plan, new)
-            own.size += len(new) * sum(tensor.nbytes for tensor in first.untrained().state_dict().values())
-        (trunk, head), whole = first.parts.costs, sum(plan.network.parts("DE").costs)
-        for member in job:
-            splits = (plan.data.sets[name] for name in stock.missing_sets(member))
-            rows = sum(len(split) for split in splits if self._first_time(member, split.fingerprint))
-            own.to_score += bool(rows) and member not in new
-            own.shared += not rows and member not in new
-            own.size += rows * member.method.samples * 4 * (plan.data.classes or 2)
-            # A head's share of the trunk's one pass is counted with the second member.
-            work = member.method.samples * head + (trunk if member.index <= 1 else 0)
-            own.seconds += rows * self._pass_seconds(plan) * work / whole
-
-    def _first_time(self, member: Member, fingerprint: str) -> bool:
-        before = len(self._counted)
-        self._counted.add((member.key, fingerprint))
-        return len(self._counted) > before
+    def _add_job(self, lookup: MemberLookup, job: list[Member], estimate: Estimate) -> float:
+        """Count the members of one job in `estimate`, and return the seconds that their training will take."""
+        plan, method = lookup.plan, job[0].method
+        new = [member for member in job if member.key not in self._counted]
+        untrained = [member for member in new if not lookup.weights_path(member)]
+        self._counted.update(member.key for member in new)
+        estimate.shared += len(job) - len(new)
+        estimate.to_score += len(new) - len(untrained)
+        estimate.to_train += len(untrained)
+        if not untrained:
+            return 0
+        weight_bytes = sum(tensor.nbytes for tensor in job[0].untrained().state_dict().values())
+        output_bytes = 4 * method.samples * sum(map(len, plan.data.sets.values())) * (plan.data.classes or 2)
+        estimate.disk_bytes += len(untrained) * (weight_bytes + output_bytes)
+        checkpoint = lookup.store.about(lookup.store.path("checkpoints", untrained[-1].key))
+        epochs = plan.recipe.epochs - (checkpoint["finished"] if checkpoint else 0)
+        steps = epochs * len(plan.data.train) * (1 + method.added_examples) / plan.recipe.batch_size
+        return steps * self._step_seconds(plan, untrained)
 
     def _step_seconds(self, plan: Plan, job: list[Member]) -> float:
-        """One step of all the members of a job. It times a few real ones, by the route that training takes."""
-        first, real = job[0], jobs.trainer_for(plan, job[0])
-        stacked = real.stacks and first.index > 0
-        key = (plan.network.name, first.parts.name, type(first.method), stacked, plan.recipe, plan.device)
-        if key not in self._steps:
-            trial = jobs.trainer_for(plan, first, rows=plan.data.train[: _STEPS * plan.recipe.batch_size])
+        """The time of one step of all the members of a job. It comes from a few real steps on the first examples."""
+        member = job[0]
+        real = jobs.trainer_for(plan, member)
+        is_stacked = real.stacks and member.index > 0
+        key = (plan.network.name, member.parts.name, type(member.method), is_stacked, plan.recipe, plan.device)
+        if key not in self._step_times:
+            trial = jobs.trainer_for(plan, member, rows=plan.data.train[: STEPS_IN_A_TRIAL * plan.recipe.batch_size])
             trial.recipe = replace(plan.recipe, epochs=1, lr=1e-6)  # so low that the trial cannot diverge
-            trial.caches, trial.stacks, trial.graphs = real.caches, real.stacks, False
-            for _ in range(2):  # the first run warms up
-                # A researcher's loss may rely on what its `start` kept.
-                head = first.method.start(first.untrained(), plan.network.net)
-                trainee = Trainee(head, int(stacked), 0, "a trial")
-                began = time.perf_counter()
-                trial.train([trainee], LOSSES[plan.data.task])
-                self._steps[key] = (time.perf_counter() - began) / len(trial.batches)
-        return self._steps[key] * (1 if stacked else len(job))
+            trial.caches = real.caches
+            trial.stacks = real.stacks
+            trial.graphs = False
+            times = []
+            with _threads(max(1, torch.get_num_threads() // self._processes)):
+                for _ in range(TRIALS):
+                    head = member.method.start(member.untrained(), plan.network.net)  # a user's loss may need this
+                    began = time.perf_counter()
+                    trial.train([Trainee(head, int(is_stacked), 0, "a trial")], LOSSES[plan.data.task])
+                    times.append(time.perf_counter() - began)
+            # The first trial warms up, and another program can slow any of them, so the fastest one counts.
+            self._step_times[key] = min(times) / len(trial.batches)
+        return self._step_times[key] * (1 if is_stacked else len(job))
 
-    def _pass_seconds(self, plan: Plan) -> float:
-        """For one example through the whole network."""
-        key = (plan.network.name, plan.device)
-        if key not in self._steps:
-            x = plan.data.train.x[:128]
-            frozen = Frozen(plan.network.net, x[:2], plan.device)
-            for _ in range(2):
-                began = time.perf_counter()
-                frozen(x).cpu()
-                self._steps[key] = (time.perf_counter() - began) / len(x)
-        return self._steps[key]
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1)):
+        if seconds >= 2 * length:
+            return f"{math.ceil(seconds / length)} {unit}"
+    return "a second"

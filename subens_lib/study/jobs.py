@@ -1,4 +1,4 @@
-"""Train the members that are missing, and store their outputs. Any number of processes may do so at once."""
+"""Trains the members that are missing, and stores their outputs. Any number of processes may do so at once."""
 
 import logging
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
 
 import torch
 from filelock import Timeout
@@ -18,147 +17,126 @@ from ..support.runtime import Frozen, derive_seed, seeded
 from ..training.loop import LOSSES
 from ..training.methods import MonteCarloHead
 from ..training.trainer import Trainee, Trainer
-from . import collecting, provenance
+from . import member_writing, provenance
 from .data import Split
+from .lookup import MemberLookup
 from .plan import Member, Plan
-from .stock import Stock
 from .store import About, Checkpoint, Store
 
 log = logging.getLogger("subens")
 
 
-def jobs(plan: Plan, members: Sequence[Member]) -> list[list[Member]]:
-    """`members` in the groups that train together. Groups that share a trunk are adjacent."""
-    kinds = {_kind(member): member for member in members if member.index}
-    trainers = {kind: trainer_for(plan, member) for kind, member in kinds.items()}
-    groups: dict[tuple[object, ...], list[Member]] = {}
+def group_into_jobs(plan: Plan, members: Sequence[Member]) -> list[list[Member]]:
+    """Split `members` into jobs, which are the groups that train together. Jobs that share a trunk are adjacent."""
+    trainers: dict[tuple[object, ...], Trainer] = {}
+    jobs: dict[tuple[object, ...], list[Member]] = {}
     for member in members:
-        trainer = trainers.get(_kind(member))
-        group = trainer.group(member.index) if trainer else 0
-        groups.setdefault((_kind(member), member.run, group), []).append(member)
-    return list(groups.values())
-
-
-def _kind(member: Member) -> tuple[object, ...]:
-    return member.parts.name, member.method
-
-
-def _bench(job: list[Member]) -> tuple[object, ...]:
-    """Equal for jobs that can share a workbench. Random heads all train alike, whatever their noise."""
-    first = job[0]
-    if isinstance(first.method, MonteCarloHead):
-        return first.base, first.parts.name
-    return first.base, *_kind(first)
+        ensemble = (member.parts.name, member.method)
+        if member.index and ensemble not in trainers:
+            trainers[ensemble] = trainer_for(plan, member)
+        group = trainers[ensemble].group(member.index) if member.index else 0
+        jobs.setdefault((ensemble, member.run, group), []).append(member)
+    return list(jobs.values())
 
 
 def trainer_for(plan: Plan, member: Member, trunk: nn.Module | None = None, rows: Split | None = None) -> Trainer:
-    """For members like `member`. Unless they are given, the trunk is untrained and the rows are the training set."""
+    """A trainer for members like `member`. By default, the trunk is untrained and the rows are the training set."""
     if trunk is None:
         trunk = member.parts.trunk if member.base else nn.Sequential()
-    train, graphs, limit = rows or plan.data.train, plan.config.cuda_graphs, plan.config.feature_gib * 2**30
-    return Trainer(
-        trunk,
-        member.untrained(),
-        train.x,
-        train.y,
-        plan.recipe,
-        plan.device,
-        member.method,
-        graphs,
-        feature_bytes=limit,
-    )
+    rows = rows or plan.data.train
+    head, graphs = member.untrained(), plan.config.cuda_graphs
+    limit = plan.config.feature_gib * 2**30
+    return Trainer(trunk, head, rows.x, rows.y, plan.recipe, plan.device, member.method, graphs, feature_bytes=limit)
 
 
-def work(stock: Stock, members: Sequence[Member], publish: Path | None = None) -> None:
-    """Finish `members`: first those that no other process holds, then whatever the others leave undone.
+def finish_members(lookup: MemberLookup, members: Sequence[Member]) -> None:
+    """Train and score `members` in this process. If the run publishes, each is published as soon as it is finished.
 
-    Each is added to the folder `publish` as soon as it is finished.
+    The first pass skips the members that another process has locked. The second waits for each of those, and does
+    whatever the other process has left undone.
     """
-    stock.store.create()
-    planned = jobs(stock.plan, members)
-    for wait in (False, True):
-        with _progress(stock) as bar:
-            for _, same_trunk in groupby(planned, _bench):
-                group = list(same_trunk)
-                bench = _Workbench(stock, group[0][0])
-                for job in group:
-                    with ExitStack() as held:
-                        mine = [member for member in job if _acquire(stock.store, member, held, wait)]
-                        bar.update(bench.finish(mine))
-                        if publish:
-                            collecting.publish(stock, publish, mine)
+    lookup.store.create()
+    jobs = group_into_jobs(lookup.plan, members)
+    finished: set[Member] = set()
+    # The bar counts exactly these members, because JupyterLab keeps a bar that stops short, and turns it red.
+    with tqdm(desc=lookup.plan.config.name, total=len(members), unit="member", leave=False, disable=None) as bar:
+        for wait in (False, True):
+            for _, group in groupby(jobs, _trunk_identity):
+                same_trunk = list(group)
+                runner = _JobRunner(lookup, same_trunk[0][0])
+                for job in same_trunk:
+                    with ExitStack() as locks:
+                        unfinished = [member for member in job if member not in finished]
+                        locked = [member for member in unfinished if _lock(lookup.store, member, locks, wait)]
+                        if locked:
+                            runner.run(locked)
+                            member_writing.publish(lookup, locked)
+                            finished.update(locked)
+                            bar.update(len(locked))
 
 
-def _progress(stock: Stock) -> tqdm:
-    """Of the whole experiment, above each member's own bar. A log has a line for each member in its place."""
-    members = stock.plan.members
-    done = len(stock.finished(members))
-    return tqdm(desc=stock.plan.config.name, total=len(members), initial=done, unit="member", leave=False, disable=None)
+def _trunk_identity(job: list[Member]) -> tuple[object, ...]:
+    """Jobs with the same value can share a `_JobRunner`. Monte Carlo heads all train alike, whatever their noise."""
+    first = job[0]
+    method = None if isinstance(first.method, MonteCarloHead) else first.method
+    return first.base, first.parts.name, method
 
 
-def _acquire(store: Store, member: Member, held: ExitStack, wait: bool) -> bool:
+def _lock(store: Store, member: Member, locks: ExitStack, wait: bool) -> bool:
+    """Add the member's lock to `locks`, and say whether that worked."""
     try:
-        held.enter_context(store.hold(member.key, wait))
+        locks.enter_context(store.hold(member.key, wait))
     except Timeout:
         return False
     return True
 
 
-class _Workbench:
-    """What members like `like` share: their trunk, and its features for training and on each set."""
+class _JobRunner:
+    """Trains and scores members with the same trunk and method as `example`, computing the trunk's features once."""
 
-    def __init__(self, stock: Stock, like: Member) -> None:
-        self.stock, self.plan, self.store, self.like = stock, stock.plan, stock.store, like
+    def __init__(self, lookup: MemberLookup, example: Member) -> None:
+        self.lookup = lookup
+        self.plan = lookup.plan
+        self.store = lookup.store
+        self.example = example
         self.features: dict[str, Tensor] = {}
 
     @cached_property
     def base(self) -> nn.Module:
-        assert self.like.base is not None
-        return self.stock.model(self.like.base).eval()
+        assert self.example.base is not None
+        return self.lookup.model(self.example.base).eval()
 
     @cached_property
     def trunk(self) -> nn.Module:
-        parts = self.like.parts
-        return cuts.split(self.base, parts.name, parts.example)[0] if self.like.base else nn.Sequential()
+        parts = self.example.parts
+        return cuts.split(self.base, parts.name, parts.example)[0] if self.example.base else nn.Sequential()
 
     @cached_property
     def trainer(self) -> Trainer:
-        return trainer_for(self.plan, self.like, self.trunk)
+        return trainer_for(self.plan, self.example, self.trunk)
 
-    def finish(self, members: list[Member]) -> int:
-        """Gives the number of them that were unfinished."""
-        stock = self.stock
-        unfinished = len(members) - len(stock.finished(members))
-        # A base network is listed for its weights too, which its heads need even if its outputs are here.
-        wanted = [member for member in members if member.is_base or stock.missing_sets(member)]
-        if untrained := [member for member in wanted if not stock.trained(member)]:
+    def run(self, members: list[Member]) -> None:
+        # A base network may have all its outputs and still lack its weights, which its heads need.
+        needed = [member for member in members if member.is_base or self.lookup.missing_sets(member)]
+        if untrained := [member for member in needed if not self.lookup.weights_path(member)]:
             self._train(untrained)
-        for member in wanted:
-            if names := stock.missing_sets(member):
+        for member in needed:
+            if names := self.lookup.missing_sets(member):
                 self._score(member, names)
-        return unfinished
-
-    def _score(self, member: Member, names: list[str]) -> None:
-        model, about = self.stock.model(member), self.stock.trained(member) or {}
-        for name in names:
-            outputs = member.method.outputs(model, self._inputs(name), self.plan.device, member.seed)
-            if not outputs.isfinite().all():
-                self.store.path("weights", member.key).unlink()
-                raise self._diverged(member)
-            self.store.save_outputs(member.key, self.plan.data.sets[name].fingerprint, outputs, about)
 
     def _train(self, members: list[Member]) -> None:
         plan = self.plan
-        trunk = (self.stock.record(self.like.base) or {})["digest"] if self.like.base else None
-        trainees = [Trainee(self._start(member), member.index, member.seed, member.name) for member in members]
-        models = self.trainer.models(trainees)
-        checkpoints = [Checkpoint(self.store, [members[i].key for i in model], trunk) for model in models]
+        trunk_digest = self.lookup.digest(self.example.base) if self.example.base else None
+        trainees = [Trainee(self._initial_head(member), member.index, member.seed, member.name) for member in members]
+        checkpoints = []
+        for positions in self.trainer.models(trainees):
+            checkpoints.append(Checkpoint(self.store, [members[i].key for i in positions], trunk_digest))
         self.trainer.train(trainees, LOSSES[plan.data.task], checkpoints)
         seconds = max(checkpoint.seconds for checkpoint in checkpoints) / len(members)
         about: About = {
             "network": plan.network.name,
             "recipe": asdict(plan.recipe),
-            "trunk": trunk,
+            "trunk": trunk_digest,
             "seconds": round(seconds, 3),
             "hardware": provenance.hardware(plan.device),
             "torch": torch.__version__,
@@ -166,28 +144,40 @@ class _Workbench:
         }
         for member, trainee in zip(members, trainees, strict=True):
             if not all(tensor.isfinite().all() for tensor in trainee.head.state_dict().values()):
-                raise self._diverged(member)
+                raise self._divergence_error(member)
             self.store.save_weights(member.key, trainee.head, {"name": member.name, **about})
             log.info("Trained %s (%.0f s).", member.name, seconds)
         for checkpoint in checkpoints:
             checkpoint.discard()
 
-    def _start(self, member: Member) -> nn.Module:
+    def _score(self, member: Member, names: list[str]) -> None:
+        model = self.lookup.model(member)
+        about = self.lookup.record(member) or {}
+        for name in names:
+            outputs = member.method.outputs(model, self._inputs(name), self.plan.device, member.seed)
+            if not outputs.isfinite().all():
+                self.store.path("weights", member.key).unlink()
+                raise self._divergence_error(member)
+            self.store.save_outputs(member.key, self.plan.data.sets[name].fingerprint, outputs, about)
+
+    def _initial_head(self, member: Member) -> nn.Module:
         if member.base is None:
             return member.untrained()
         with seeded(derive_seed(member.seed, "start")):
             return member.method.start(member.untrained(), self.base)
 
     def _inputs(self, name: str) -> Tensor:
-        """What the members read, for one set."""
+        """What the members take as input for one set: the examples, or the trunk's features of them."""
         x = self.plan.data.sets[name].x
-        if self.like.base is None or name in self.features:
-            return self.features.get(name, x)
-        trunk = Frozen(self.trunk, x[:2], self.plan.device)
-        size = len(x) * trunk(x[:2].clone())[0].nbytes
-        if size + sum(kept.nbytes for kept in self.features.values()) > self.trainer.spare_bytes:
-            return trunk.over(x, keep_on=x.device)
-        return self.features.setdefault(name, trunk.over(x))
+        if self.example.base is None:
+            return x
+        if name not in self.features:
+            trunk = Frozen(self.trunk, x[:2], self.plan.device)
+            new_bytes = len(x) * trunk(x[:2].clone())[0].nbytes
+            if new_bytes + sum(kept.nbytes for kept in self.features.values()) > self.trainer.spare_bytes:
+                return trunk.over(x, keep_on=x.device)
+            self.features[name] = trunk.over(x)
+        return self.features[name]
 
-    def _diverged(self, member: Member) -> FloatingPointError:
+    def _divergence_error(self, member: Member) -> FloatingPointError:
         return FloatingPointError(f"{member.name} gives NaN or infinity, with {self.plan.recipe}. Try a lower lr")

@@ -1,6 +1,7 @@
-"""A configuration's network, and its cuts."""
+"""Builds a configuration's network, and cuts it."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from .catalogue import KNOWN, NETWORKS
 from .config import Config
 
 ARGUMENTS = ("x", "outputs")
-"""Those of a researcher's function."""
+"""The arguments of a user's function that builds a network."""
 
 
 class Network:
@@ -30,8 +31,8 @@ class Network:
             elif width != 1:
                 raise ValueError(f"width needs one of the study's own networks, not {self.name}")
             else:
-                make, inputs = references.load(self.name, config.folder, *ARGUMENTS), as_input(x)
-                self._make, code = lambda: make(inputs, outputs), [references.digest(self.name, config.folder)]
+                self._make = partial(references.load(self.name, config.folder, *ARGUMENTS), as_input(x), outputs)
+                code = [references.digest(self.name, config.folder)]
                 self.net = self._make()
         if not isinstance(self.net, nn.Module):
             raise TypeError(f"{self.name} must return a torch.nn.Module, not {type(self.net).__name__}")
@@ -56,20 +57,20 @@ class Network:
             )
 
     def parts(self, cut: str) -> cuts.Parts:
-        """`cut` is written as in a parameter file."""
+        """The trunk and the head at `cut`, which is written as in a parameter file."""
         if cut not in self._parts:
             name = cuts.resolve(self.net, cut, self.example)
             name = "DE" if self._labels.get(name) == "DE" else name
             if name not in self._parts:
                 self._parts[name] = self._cut(name)
             if isinstance(self._parts[name].trunk, replaying.Trunk):
-                raise ValueError(f"the study needs a network that torch.fx can trace truly around {name!r}")
+                raise ValueError(f"the study needs a network that torch.fx can trace exactly at the cut {name!r}")
             self._parts[cut] = self._parts[name]
         return self._parts[cut]
 
     def _cut(self, name: str) -> cuts.Parts:
         if self._make:
-            return _MadeAnew(self.net, name, self.example, self._make)
+            return _RebuiltParts(self.net, name, self.example, self._make)
         return cuts.Parts(self.net, name, self.example)
 
     def label(self, parts: cuts.Parts) -> str:
@@ -84,7 +85,7 @@ class Network:
         return str(self.points["cut"][(self.points["head_parameters"] - size).abs().idxmin()])
 
     def layers(self, block: str) -> str:
-        """A few words on what a submodule holds."""
+        """Describe the layers of a submodule in a few words, such as "2 x conv 64"."""
         inside = list(self.net.get_submodule(block).modules())
         convolutions = [layer.out_channels for layer in inside if isinstance(layer, nn.Conv2d)]
         dense = [f"dense {layer.out_features}" for layer in inside if isinstance(layer, nn.Linear)]
@@ -92,8 +93,8 @@ class Network:
         return ", ".join([f"{many}conv {width}" for width in convolutions[-1:]] + dense)
 
 
-class _MadeAnew(cuts.Parts):
-    """A researcher's function is called again for every member, so that each starts as that code says."""
+class _RebuiltParts(cuts.Parts):
+    """Calls a user's function again for every member, so that each is initialised as that code says."""
 
     def __init__(self, net: nn.Module, name: str, example: Tensor, make: Callable[[], nn.Module]) -> None:
         super().__init__(net, name, example)
@@ -112,13 +113,13 @@ def check(config: Config) -> None:
     named = [("network", config.network), ("dataset", config.dataset), ("ood", config.ood)]
     for key, value in named + [("methods", method) for method in config.methods]:
         if value and references.is_one(value):
-            with params.blaming(f"{config.source}: {key}"):
+            with params.prefix_errors(f"{config.source}: {key}"):
                 references.load(value, config.folder, *(ARGUMENTS if key == "network" else ()))
     if (name := _name(config)) in NETWORKS:
         with seeded(0):
             net = NETWORKS[name](torch.zeros(2, 1), 2, 1)
         for key, cut in config.named_cuts:
-            with params.blaming(f"{config.source}: {key}"):
+            with params.prefix_errors(f"{config.source}: {key}"):
                 if cuts.resolve(net, cut) not in ("DE", *dict(net.named_modules())):
                     raise cuts.no_such_block(net, cut)
 

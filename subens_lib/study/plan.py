@@ -1,4 +1,4 @@
-"""The members that a configuration needs, each under a key that hashes all that determines it."""
+"""Lists the members that a configuration needs. Each has a key, which is a hash of all that determines it."""
 
 import hashlib
 import json
@@ -24,6 +24,8 @@ TRAINING_VERSION = 1
 
 @dataclass(frozen=True)
 class Member:
+    """One head or whole network to train."""
+
     key: str
     name: str
     slot: str
@@ -32,8 +34,9 @@ class Member:
     parts: Parts = field(compare=False)
     """The network, cut where the member's head, or its random layers, start."""
     run: int
-    """The `seed` of the tables."""
+    """Which repeat of the experiment it belongs to. The tables call this `seed`."""
     index: int
+    """Its position in the ensemble, from 0."""
     seed: int
     base: "Member | None"
     """The whole network on whose trunk it trains."""
@@ -47,17 +50,23 @@ class Member:
 
 
 class Plan:
+    """The data, the network and the members of one configuration.
+
+    `device` replaces the configuration's device in this process, if other processes do the training.
+    """
+
     def __init__(self, config: Config, with_ood: bool = False, device: str | None = None) -> None:
-        """`device` is this process's own, where others do the training."""
-        self.config, self.with_ood, self.recipe = config, with_ood, config.training
-        with params.blaming(config.source):
+        self.config = config
+        self.with_ood = with_ood
+        self.recipe = config.training
+        with params.prefix_errors(config.source):
             wanted = pick_device(device or config.device)
             self.data = data.prepare(config, with_ood)
             self.network = Network(config, self.data.train.x, self.data.classes or 2)
             self.device = device_for(self.network.net, self.network.example, wanted)
             self._check()
             self.ensembles: dict[Ensemble, list[Member]] = {}
-            """The members of each, for all the seeds."""
+            """The members of each ensemble, for all the seeds."""
             self._list_members()
         listed = [member for group in self.ensembles.values() for member in group]
         with_bases = [one for member in listed for one in (member.base, member) if one]
@@ -65,7 +74,7 @@ class Plan:
 
     @property
     def identity(self) -> str:
-        """The same for two plans whose members may be pooled: they can differ in their precision."""
+        """A hash that is equal for two plans whose members may be pooled. Their precision may differ."""
         return _hash(self._shared(replace(self.recipe, precision="float32")))
 
     def _check(self) -> None:
@@ -74,10 +83,11 @@ class Plan:
         if self.config.baselines and self.data.classes is None:
             raise ValueError("dropout_p and dropconnect_p need a classification data set")
         for key, cut in self.config.named_cuts:
-            with params.blaming(key):
+            with params.prefix_errors(key):
                 self.network.parts(cut)
 
     def _wanted(self) -> list[tuple[Parts, Method]]:
+        """The cut and the method of each ensemble."""
         config, cut = self.config, self.network.parts
         shallow_first = sorted(dict.fromkeys(map(cut, config.cuts)), key=lambda parts: parts.costs[1])
         own = [_own_method(reference, config) for reference in config.methods]
@@ -97,7 +107,8 @@ class Plan:
         return list(dict.fromkeys(wanted))
 
     def _list_members(self) -> None:
-        runs, whole = range(self.config.seeds), self.network.parts("DE")
+        runs = range(self.config.seeds)
+        whole = self.network.parts("DE")
         bases = [self._member("the base network", base_slot(run), PLAIN, whole, run, 0, None) for run in runs]
         for parts, method in self._wanted():
             ensemble = self._ensemble(parts, method)
@@ -107,9 +118,12 @@ class Plan:
             for run in runs:
                 # Monte Carlo heads are instances on one trunk. Otherwise each seed has its own base network.
                 base = bases[0 if method.single else run] if method.needs_base(parts.name) else None
-                members += [] if method.single else [bases[run]]
-                for index in [0] if method.single else range(1, self.config.members):
-                    name = ensemble.label if method.single else f"{ensemble.label} member {index + 1}"
+                if method.single:
+                    members.append(self._member(ensemble.label, ensemble.slot(run, 0), method, parts, run, 0, base))
+                    continue
+                members.append(bases[run])
+                for index in range(1, self.config.members):
+                    name = f"{ensemble.label} member {index + 1}"
                     members.append(self._member(name, ensemble.slot(run, index), method, parts, run, index, base))
 
     def _ensemble(self, parts: Parts, method: Method) -> Ensemble:

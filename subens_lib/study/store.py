@@ -1,12 +1,12 @@
-"""Members on disk, under their keys (docs/store.md)."""
+"""Keeps trained members on disk under their keys, so that none is trained twice (docs/store.md)."""
 
 import json
 import logging
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ log = logging.getLogger("subens")
 
 
 class Store:
+    """The folder of weights, outputs, checkpoints and locks. Nothing is written until `create` is called."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._reported: set[Path] = set()
@@ -41,10 +43,12 @@ class Store:
             files.write_atomically(self.root / "format.json", json.dumps({"format": files.FORMAT}).encode())
 
     def path(self, kind: str, key: str, fingerprint: str = "") -> Path:
-        return self.root / kind / f"{key}{fingerprint and '-'}{fingerprint}.safetensors"
+        """The file of one of `KINDS` for a member. Outputs also need the fingerprint of their set."""
+        name = f"{key}-{fingerprint}" if fingerprint else key
+        return self.root / kind / f"{name}.safetensors"
 
     def hold(self, key: str, wait: bool) -> AbstractContextManager[object]:
-        """The lock of a member that is worked on, or `Timeout`. The system frees it when its process dies."""
+        """Lock a member while working on it, or raise `Timeout`. The system frees the lock if the process dies."""
         lock = FileLock(self.root / "locks" / f"{key}.lock")
         if wait and not _has_flock(self.root / "locks"):
             # filelock then marks the lock with a file, which nothing removes if its process dies on another machine.
@@ -52,13 +56,14 @@ class Store:
                 return lock.acquire(blocking=False)
             except Timeout as error:
                 raise OSError(
-                    f"{lock.lock_file} is in the way, and this file system has no flock to tell whether its process "
-                    "lives. If none does, delete it. To run several at once, point SUBENS_STORE at one with flock"
+                    f"{lock.lock_file} exists, and this file system has no flock to tell whether its process is still "
+                    "running. If it is not, delete the file. To run several processes, put SUBENS_STORE on a file "
+                    "system with flock"
                 ) from error
         return lock.acquire(blocking=wait)
 
     def about(self, path: Path) -> About | None:
-        """What a file says of itself, or None if it is absent or damaged."""
+        """The metadata of a file, or None if the file is absent or damaged."""
         try:
             return files.checked_about(path)
         except FileNotFoundError:
@@ -83,6 +88,25 @@ class Store:
                 found.setdefault(path.name[:32], []).append(path)
         return found
 
+    def remove(self, keys: Collection[str]) -> int:
+        """Remove these members, except those that a process is working on. Return how many were removed.
+
+        This also removes the temporary files that killed processes left more than a day ago.
+        """
+        removed = 0
+        for key, paths in self.files_by_key().items():
+            if key in keys:
+                self.create()
+                with suppress(Timeout), self.hold(key, wait=False):
+                    for path in paths:
+                        path.unlink()
+                    removed += 1
+        for kind in KINDS:
+            for path in (self.root / kind).glob(".*.partial"):
+                if time.time() - path.stat().st_mtime > 24 * 3600:
+                    path.unlink()
+        return removed
+
 
 def _has_flock(folder: Path) -> bool:
     if sys.platform == "win32":
@@ -102,7 +126,8 @@ class Checkpoint:
 
     def __init__(self, store: Store, keys: Sequence[str], trunk: str | None) -> None:
         # The last member's weights are saved last, so its key still finds the file when only some were saved.
-        self.store, self.path = store, store.path("checkpoints", keys[-1])
+        self.path = store.path("checkpoints", keys[-1])
+        self.store = store
         self.about: Mapping[str, Any] = {"members": list(keys), "trunk": trunk}
         self.began = self.saved = self.epoch_began = time.monotonic()
         self.earlier_seconds = 0.0
@@ -113,12 +138,11 @@ class Checkpoint:
         return self.earlier_seconds + time.monotonic() - self.began
 
     def restore(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> int:
+        """Load the saved state, if it is of these members on this trunk. Return the number of finished epochs."""
         about = self.store.about(self.path)
-        if (
-            not about
-            or about["trunk"] != self.about["trunk"]
-            or not set(self.about["members"]) <= set(about["members"])
-        ):
+        if not about or about["trunk"] != self.about["trunk"]:
+            return 0
+        if not set(self.about["members"]) <= set(about["members"]):
             return 0
         tensors = files.load(self.path)[0]
         model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
@@ -129,11 +153,12 @@ class Checkpoint:
                     k: torch.empty_like(parameter).copy_(tensors[f"{k}/{name}"]) for k in ("exp_avg", "exp_avg_sq")
                 }
                 optimiser.state[parameter] = {"step": tensors[f"step/{name}"].to(parameter.device), **state}
-        self.earlier_seconds = about.get("seconds", 0.0)  # earlier releases did not record it
+        self.earlier_seconds = about.get("seconds", 0.0)  # checkpoints of the first release lack it
         log.info("Resuming after epoch %d.", about["finished"])
         return int(about["finished"])
 
     def after_epoch(self, model: nn.Module, optimiser: torch.optim.Optimizer, finished: int) -> None:
+        """Save the state if waiting for one more epoch would put over `CHECKPOINT_SECONDS` of work at risk."""
         now = time.monotonic()
         if (now - self.saved) + (now - self.epoch_began) >= CHECKPOINT_SECONDS:
             tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}

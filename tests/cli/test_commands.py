@@ -1,18 +1,22 @@
+import itertools
 import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pandas as pd
 import pytest
-from conftest import ROOT, cells, execute, real_file, subens, write_params
+import torch
+from conftest import ROOT, real_file, subens, write_params
+from notebook_tools import execute
+from tqdm.notebook import tqdm_notebook
 
 from subens_lib.cli import main
-from subens_lib.plots.scene import Scene
-from subens_lib.study import store
+from subens_lib.plots.plot import Plot
+from subens_lib.study import estimate, jobs, store
 from subens_lib.study.estimate import Estimator
-from subens_lib.support import files
 
 COLUMNS = "dataset profile recipe method variant members seed split error_pct nll nll_one_vs_rest ece brier flops"
 
@@ -22,7 +26,7 @@ def python(*arguments):
 
 
 def test_the_quick_profile_trains_and_runs_every_notebook(tmp_path, without_kernels, monkeypatch):
-    monkeypatch.setattr(Scene, "save", lambda _, folder, name: (folder / f"{name}.png").touch())
+    monkeypatch.setattr(Plot, "save", lambda _, folder, name: (folder / f"figure-{name}.png").touch())
     subens("reproduce", "--out", "out", "--set", "members=2", "--set", "seeds=1")
     folders = {path.name: path for path in (tmp_path / "out/quick").iterdir()}
     assert set(folders) == {path.stem for path in ROOT.glob("notebooks/*.ipynb")}
@@ -63,9 +67,7 @@ def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
 )
 def test_your_own_takes_an_untidy_table_and_a_new_process_predicts(name, target, answer, capsys):
     data = real_file(f"tables/{name}.csv")
-    shown = execute(
-        cells(ROOT / "notebooks/10_your_own.ipynb"), data=str(data), target=target, ship_to="shipped", epochs=20
-    )
+    shown = execute("10_your_own", data=str(data), target=target, ship_to="shipped", epochs=20).shown
     doubtful = next(table for table in shown if isinstance(table, pd.DataFrame) and table.index.name == "line")
     assert list(pd.read_csv(data)[target][doubtful.index - 2]) == list(doubtful["truth"])
     assert answer in capsys.readouterr().out and len(Path("shipped/predict.py").read_text().splitlines()) == 3
@@ -113,12 +115,42 @@ def test_the_estimate_leaves_out_the_epochs_that_a_checkpoint_holds(tmp_path, mo
     monkeypatch.setattr(store, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(store.Checkpoint, "after_epoch", stop_after_three)
     monkeypatch.setattr(Estimator, "_step_seconds", lambda *_: 60)
-    monkeypatch.setattr(Estimator, "_pass_seconds", lambda *_: 0)
     file = write_params(tmp_path / "p/tiny.yaml", members=1, epochs=5, train_size=128)  # four steps in an epoch
     assert "1 to train; about 20 minutes" in subens("train", file, "--dry-run")
     with pytest.raises(InterruptedError):
         subens("train", file)
     assert "1 to train; about 8 minutes" in subens("train", file, "--dry-run")
+
+
+def test_the_estimate_shares_the_jobs_between_devices_and_ignores_a_slow_trial(tmp_path, monkeypatch):
+    """A trial has four steps, as an epoch has here. The fastest one takes a minute, with one of the two threads."""
+    clock, threads = SimpleNamespace(now=0, perf_counter=lambda: clock.now), [2]
+    slowdowns = itertools.cycle([3, 1, 40])
+
+    def train(*_):
+        clock.now += 60 * next(slowdowns) / threads[-1]
+
+    monkeypatch.setattr(estimate, "time", clock)
+    monkeypatch.setattr(jobs.Trainer, "train", train)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    file = write_params(tmp_path / "p/tiny.yaml", cuts="DE", members=4, epochs=10, train_size=128)
+    assert "4 to train; about 20 minutes" in subens("train", file, "--dry-run", "--devices=cpu,cpu")
+    assert "1 to train; about 10 minutes" in subens("train", file, "--dry-run", "--devices=cpu,cpu", "--set=members=1")
+    assert "1 to train; about 5 minutes" in subens("train", file, "--dry-run", "--set=members=1")
+
+
+def test_finished_training_leaves_no_progress_bar_in_jupyter(tmp_path, monkeypatch):
+    bars = []
+
+    def jupyter_bar(**options):
+        bars.append(tqdm_notebook(display=False, **options))
+        return bars[-1]
+
+    monkeypatch.setattr(jobs, "tqdm", jupyter_bar)
+    subens("train", write_params(tmp_path / "p/tiny.yaml"))
+    assert [(bar.n, bar.total) for bar in bars] == [(3, 3), (2, 2)]  # the whole networks, and then the heads
+    assert all(bar.container.layout.visibility == "hidden" for bar in bars)
 
 
 def test_init_copies_the_study_and_only_publish_writes_to_figures(tmp_path):
@@ -133,48 +165,6 @@ def test_init_copies_the_study_and_only_publish_writes_to_figures(tmp_path):
     assert (
         json.loads(provenance)["experiments"]["02_mnist"]["sizes"]["train"] == 130 and str(tmp_path) not in provenance
     )
-
-
-def test_published_scores_are_kept_and_timed_with_no_member(tmp_path, monkeypatch):
-    (tmp_path / "notebooks").mkdir()
-    subens("train", write_params(tmp_path / "params/t/mine.yaml", members=2), "--publish")
-    cost = tmp_path / "params/t/09_cost.yaml"
-    cost.write_text("experiments: [mine]\npublished_scores: true\n")
-    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "empty"))
-    subens("train", cost)
-    published, timed = tmp_path / "figures/t/mine", tmp_path / "runs/t/09_cost"
-    assert (timed / "metrics.csv").read_text() == (published / "metrics.csv").read_text()
-    before, after = (json.loads((folder / "provenance.json").read_text()) for folder in (published, timed))
-    assert before["experiments"] == after["experiments"]
-    assert (pd.read_csv(timed / "latency.csv")["ms"] > 0).all() and not list(tmp_path.glob("empty/**/*.safetensors"))
-    for change, key in {"members=3": "members", "epochs=5": "recipe", "cuts=DE": "cuts"}.items():
-        with pytest.raises(ValueError, match=f"published_scores needs {key} as published"):
-            subens("train", cost, "--set", change)
-
-
-def test_kept_rows_equal_those_of_a_whole_run_and_need_no_member(tmp_path, monkeypatch):
-    (tmp_path / "notebooks").mkdir()
-    write_params(tmp_path / "params/t/old.yaml", members=2)
-    write_params(tmp_path / "params/t/new.yaml", members=2, epochs=2)
-    analysis = tmp_path / "params/t/07_correlation.yaml"
-    analysis.write_text("experiments: [old, new]\n")
-    subens("train", analysis, "--set", "experiments=old", "--publish")
-    subens("train", analysis, "--out", tmp_path / "whole")
-    monkeypatch.setenv("SUBENS_STORE", str(tmp_path / "empty"))
-    with pytest.raises(ValueError, match="keep names new, but 07_correlation is published only for old"):
-        subens("train", analysis, "--set", "keep=new")
-    for wrong in ("old,new", "other"):
-        with pytest.raises(ValueError, match="keep must name some, but not all, of old, new"):
-            subens("train", analysis, "--set", f"keep={wrong}")
-    subens("train", analysis, "--set", "keep=old", "--publish")
-
-    def tables(root):
-        return {path.name: path.read_text() for path in (tmp_path / root / "t/07_correlation").glob("*.csv")}
-
-    assert "pairs.csv" in tables("whole") and tables("figures") == tables("whole")
-    assert {files.checked_about(path)["recipe"]["epochs"] for path in tmp_path.glob("empty/weights/*")} == {2}
-    parts = json.loads((tmp_path / "figures/t/07_correlation/provenance.json").read_text())["experiments"]
-    assert parts["old"]["kept_from"]["parameters"]["experiments"] == ["old"] and "kept_from" not in parts["new"]
 
 
 def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):

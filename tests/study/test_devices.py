@@ -11,9 +11,9 @@ import torch
 from conftest import run, subens, write_params
 from torch import nn
 
+from benchmarks import training
 from subens_lib import Recipe, SubEnsemble, models
-from subens_lib.cli.bench import training
-from subens_lib.study import jobs, spread
+from subens_lib.study import jobs, workers
 from subens_lib.study.store import Store
 from subens_lib.support import devices, runtime
 
@@ -72,15 +72,15 @@ def test_a_float64_example_is_cast_before_it_moves(monkeypatch):
 
 
 def test_only_the_named_gpus_are_touched(tmp_path, gpus, monkeypatch):
-    monkeypatch.setattr("subens_lib.cli.running._announce", lambda runs: None)
+    monkeypatch.setattr("subens_lib.cli.running._print_estimate", lambda *_: None)
     subens("train", write_params(tmp_path / "t/mine.yaml", device="null"), "--devices", "cuda:2,cuda:3", "--dry-run")
     assert set(gpus) == {"cuda:2", "cuda:3"}
 
 
 def test_cuda_graphs_share_the_members_out(tmp_path, monkeypatch):
-    shares, call = [], spread.Job.__call__
-    monkeypatch.setattr(spread, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
-    monkeypatch.setattr(spread.Job, "__call__", lambda job: shares.append(len(job.keys)) or call(job))
+    shares, call = [], workers.Job.__call__
+    monkeypatch.setattr(workers, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(workers.Job, "__call__", lambda job: shares.append(len(job.keys)) or call(job))
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     subens(
         "train", write_params(tmp_path / "t/mine.yaml", cuts="DE", members=4, cuda_graphs=True), "--devices", "cpu,cpu"
@@ -89,13 +89,13 @@ def test_cuda_graphs_share_the_members_out(tmp_path, monkeypatch):
 
 
 def test_features_for_scoring_count_towards_the_limit(tmp_path, monkeypatch):
-    held, score = [], jobs._Workbench._score
+    held, score = [], jobs._JobRunner._score
 
     def watched(self, member, names):
         score(self, member, names)
         held.append(sum(features.nbytes for features in self.features.values()))
 
-    monkeypatch.setattr(jobs._Workbench, "_score", watched)
+    monkeypatch.setattr(jobs._JobRunner, "_score", watched)
     row = 16 * 4 * 4 * 4  # bytes at the cut
     tight = run(tmp_path / "tight", cuts="SE-3", feature_gib=(130 + 60) * row / 2**30)
     assert max(held) == 60 * row
@@ -179,4 +179,4 @@ def test_a_local_cluster_runs_a_few_at_a_time(tmp_path, monkeypatch, caplog):
 
     monkeypatch.setattr(submitit.AutoExecutor, "submit_array", submit)
     subens("train", write_params(tmp_path / "t/mine.yaml", cuts="DE", members=6, epochs=1), "--cluster", "local")
-    assert sum(sizes) == 6 and max(sizes) <= spread.LOCAL_AT_ONCE and "hides the GPUs" in caplog.text
+    assert sum(sizes) == 6 and max(sizes) <= workers.LOCAL_AT_ONCE and "hides the GPUs" in caplog.text

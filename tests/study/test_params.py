@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
-from subens_lib.pipeline import experiment
-from subens_lib.study import networks, params
+from subens_lib.study import experiment, networks, params
 from subens_lib.study.config import KEYS
 
 CLEAN = "dataset: digits\nlr: 1e-3\ncuts: [1, DE]\nflip: no\n"
@@ -40,6 +39,13 @@ def test_a_file_as_people_save_it(text):
         ("members: 0", "members must be from 1 to 1,000"),
         ("members: 5000000", "members must be from 1 to 1,000"),
         ("epochs: many", "epochs must be a whole number"),
+        ("lr: 0", "lr must be above 0"),
+        ("lr: nan", "lr must be a finite number"),
+        ("dropout_p: 1", "dropout_p must be above 0 and below 1"),
+        ("width: 1", "width must be above 1 and up to 8"),
+        ("flip: perhaps", "flip must be true or false"),
+        ("held_out_classes: [1, two]", "held_out_classes must be a whole number"),
+        ("same_members: true", "unknown key 'same_members'"),
         ("recipe: fast", "recipe must be one of modern, paper"),
         ("cuts: [SE-7]", r"cuts: .* SE-4 \(conv2\), DE"),
         ("dataset: mnist", "twice"),
@@ -74,6 +80,15 @@ def test_the_studys_own_files(path):
 def test_set_reaches_the_experiments_that_an_analysis_reads():
     wanted = experiment.from_file(ROOT / "params/paper/05_ood.yaml", params.read_overrides(["svhn_file=/a/b.npz"]))
     assert [own.files for own in wanted.configs] == [{"svhn": str(Path("/a/b.npz").resolve())}] * 3
+
+
+def test_a_notebooks_own_keys_reach_no_other_notebook():
+    overrides = params.read_overrides(["width=2"])
+    better, ood = (
+        experiment.from_file(ROOT / f"params/paper/{name}.yaml", overrides) for name in ("11_better", "05_ood")
+    )
+    assert {own.width for own in better.configs} == {2} and {own.width for own in ood.configs} == {None}
+    assert better.needs_extra_members and not ood.needs_extra_members
 
 
 def test_the_manual_is_that_of_the_declarations():

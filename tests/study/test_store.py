@@ -8,7 +8,8 @@ import torch
 from conftest import ROOT, run
 
 from subens_lib import SubEnsemble, models
-from subens_lib.study import datasets, housekeeping, store
+from subens_lib.cli import storing
+from subens_lib.study import datasets, store
 from subens_lib.study.store import Store
 from subens_lib.support import files
 
@@ -37,7 +38,7 @@ def test_a_changed_setting_reuses_nothing(tmp_path, newly_trained, change):
 
 def test_a_truncated_member_is_reported_and_retrained(tmp_path, newly_trained, caplog):
     whole = run(tmp_path)
-    listing = housekeeping.listing(Store(tmp_path / "store"))
+    listing = storing.listing(Store(tmp_path / "store"))
     key = listing[listing["member"].str.endswith("DE member 2")]["key"].item()
     path = tmp_path / f"store/weights/{key}.safetensors"
     path.write_bytes(path.read_bytes()[:-10])

@@ -19,7 +19,7 @@ from subens_lib.study import store
 
 # Forked from one server that has loaded the libraries, a process starts in a moment.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["torch._dynamo", "subens_lib.pipeline.running", "sklearn.datasets"])
+PROCESSES.set_forkserver_preload(["torch._dynamo", "subens_lib.runner", "sklearn.datasets"])
 SETTINGS = {"cuts": "[SE-2, SE-3]", "epochs": 12, "train_size": 260, "dropout_p": 0.2}
 OWN = {"dataset": "mine:data", "network": "mine:network", "methods": "[mine:Warm]"}
 MINE = """

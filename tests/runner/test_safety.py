@@ -48,9 +48,9 @@ def test_a_folder_that_cannot_be_written_is_refused_before_training(options):
     assert not Path("store").exists()
 
 
-@pytest.mark.parametrize("room", [1, 4, 9])
+@pytest.mark.parametrize("room", [0, 1, 3, 5])
 def test_a_full_disk_while_publishing_leaves_the_old_results_whole(monkeypatch, room):
-    subens("train", FILE, "--publish")
+    subens("train", FILE, "--publish", "--set=cuts=DE")
     Path("figures/t/mine/figure-quality.png").write_text("a picture")
     before, real, left = published(), Path.open, iter(range(room))
 
@@ -61,8 +61,10 @@ def test_a_full_disk_while_publishing_leaves_the_old_results_whole(monkeypatch, 
 
     monkeypatch.setattr(Path, "open", fills_up)
     with pytest.raises(OSError, match="could not write"):
-        subens("train", FILE, "--publish", "--set", "epochs=2")
-    assert published() == before
+        subens("train", FILE, "--publish", "--set=cuts=DE", "--set=members=4")
+    after = published()
+    assert before.items() <= after.items() and all(path.suffix == ".safetensors" for path in after.keys() - before)
+    assert Results(Path("figures/t/mine")).views[0].outputs.members("DE") == 2
 
 
 def test_zeros_at_the_end_of_the_first_releases_outputs_are_noticed():

@@ -146,4 +146,5 @@ def test_a_file_of_the_toy_problem_gets_the_toy_notebook():
     shutil.rmtree("params/mine")
     Path("wave.yaml").write_text("dataset: toy\nmembers: 2\nepochs: 1\nprofile: t\n")
     subens("train", "wave.yaml")
-    assert len(Study("01_toy_regression", {"results": "runs/t/wave"}).table("bands"))
+    results = Study("01_toy_regression", {"results": "runs/t/wave"}).results
+    assert results.provenance["notebook"] == "01_toy_regression" and "rmse" in results.table("metrics")

@@ -1,4 +1,4 @@
-"""Run the same jobs in other processes: one per device of this machine, or on a Slurm cluster through submitit."""
+"""Where members train: in this process, in one process for each device, or on a Slurm cluster through submitit."""
 
 import logging
 import multiprocessing
@@ -17,13 +17,13 @@ import yaml
 from ..support.devices import pick_device
 from . import folders, jobs
 from .config import Config
+from .lookup import MemberLookup
 from .member_files import MemberFiles
 from .plan import Member, Plan
-from .stock import Stock
 from .store import Store
 
 LOCAL_AT_ONCE = 4
-"""At most. Each process holds its own copy of the data."""
+"""The most processes that `--cluster local` runs at once. Each holds its own copy of the data."""
 log = logging.getLogger("subens")
 
 
@@ -37,7 +37,7 @@ class Job:
     store: Path
     data: Path
     published: Path | None
-    publish: Path | None
+    publish_to: Path | None
     threads: int | None = None
 
     def __call__(self) -> None:
@@ -53,7 +53,7 @@ class Job:
         if len(members) < len(self.keys):
             raise ValueError("this machine reads other data, or runs other code, than the one that sent the job")
         published = MemberFiles(self.published) if self.published else None
-        jobs.work(Stock(plan, Store(self.store), published), members, self.publish)
+        jobs.finish_members(MemberLookup(plan, Store(self.store), published, self.publish_to), members)
 
     def checkpoint(self) -> Any:
         """submitit calls this when the job is pre-empted. Its progress is in the store, so it just runs again."""
@@ -62,38 +62,52 @@ class Job:
         return DelayedSubmission(self)
 
 
-def _job(stock: Stock, members: Sequence[Member], publish: Path | None) -> Job:
-    plan, keys = stock.plan, frozenset(member.key for member in members)
-    published = stock.published.folder if stock.published else None
-    return Job(plan.config, plan.with_ood, keys, stock.store.root, folders.data(), published, publish)
+def _make_job(lookup: MemberLookup, members: Sequence[Member]) -> Job:
+    plan = lookup.plan
+    keys = frozenset(member.key for member in members)
+    published = lookup.published.folder if lookup.published else None
+    return Job(plan.config, plan.with_ood, keys, lookup.store.root, folders.data(), published, lookup.publish_to)
 
 
-class Devices:
-    """One process per device. Each goes through all the members, and the store's locks share them out."""
+class Worker:
+    """Trains members in this process. Its subclasses have other processes do so."""
+
+    local_device: str | None = None
+    """The device that this process uses, if not the one that the parameters name."""
+    processes = 1
+    """How many processes of this machine train side by side."""
+
+    def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
+        """Train and score `members`, and return when all of them are in the store."""
+        jobs.finish_members(lookup, members)
+
+
+class Devices(Worker):
+    """Starts one process for each device. Each goes through all the members, and the store's locks share them out."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = [str(pick_device(name)) for name in names]
-        self.own_device = self.names[0]
+        self.local_device = self.names[0]
+        self.processes = len(names)
 
-    def __call__(self, stock: Stock, members: Sequence[Member], publish: Path | None) -> None:
+    def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
         count = len(self.names)
         # With CUDA graphs a process takes up to 15 members at once, which would leave none for the others.
-        shares = [members[i::count] if stock.plan.config.cuda_graphs else members for i in range(count)]
+        shares = [members[i::count] if lookup.plan.config.cuda_graphs else members for i in range(count)]
         with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
             futures = []
             for name, share in zip(self.names, shares, strict=True):
-                job = _job(stock, share, publish)
+                job = _make_job(lookup, share)
                 threads = max(1, torch.get_num_threads() // count)
                 futures.append(pool.submit(replace(job, config=replace(job.config, device=name), threads=threads)))
             for future in futures:
                 future.result()
 
 
-class Cluster:
-    """One submitit job per group of members."""
+class Cluster(Worker):
+    """Submits one submitit job for each group of members that train together, and waits for them."""
 
-    own_device = "cpu"
-    """The machine that submits the jobs may lack their GPU."""
+    local_device = "cpu"  # the machine that submits the jobs may lack their GPU
 
     def __init__(self, kind: str, settings: list[str], logs: Path) -> None:
         try:
@@ -101,7 +115,8 @@ class Cluster:
         except ModuleNotFoundError as error:
             raise ValueError('--cluster needs submitit: run pip install ".[cluster]" in the checkout') from error
         logging.getLogger("submitit").propagate = False  # it prints its own messages
-        self.kind, self.options = kind, _submitit_options(settings)
+        self.kind = kind
+        self.options = _submitit_options(settings)
         try:
             self.executor = submitit.AutoExecutor(logs, cluster=kind, slurm_max_num_timeout=100)
             self.executor.update_parameters(**{"name": "subens", "timeout_min": 240, **self.options})
@@ -110,12 +125,12 @@ class Cluster:
         if kind == "local" and "gpus_per_node" not in self.options:
             log.warning("--cluster local hides the GPUs from its jobs. To use them, pass --devices in its place.")
 
-    def __call__(self, stock: Stock, members: Sequence[Member], publish: Path | None) -> None:
+    def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
         from submitit.core.utils import FailedJobError, UncompletedJobError
 
-        if (stock.plan.config.device or "").startswith("cuda"):
-            self._ask_for_what_a_gpu_needs()
-        waiting = [_job(stock, group, publish) for group in jobs.jobs(stock.plan, members)]
+        if self.kind == "slurm" and (lookup.plan.config.device or "").startswith("cuda"):
+            self._request_gpu_resources()
+        waiting = [_make_job(lookup, group) for group in jobs.group_into_jobs(lookup.plan, members)]
         at_once = min(LOCAL_AT_ONCE, os.cpu_count() or 1) if self.kind == "local" else len(waiting)
         submitted = []
         try:
@@ -135,17 +150,17 @@ class Cluster:
             log.warning("Cancelled the jobs. The same command resumes them.")
             raise
 
-    def _ask_for_what_a_gpu_needs(self) -> None:
-        """Slurm's own defaults are no GPU, one CPU and little memory. What the user has asked for stands."""
+    def _request_gpu_resources(self) -> None:
+        """Slurm's own defaults are no GPU, one CPU and little memory. The user's own settings take priority."""
         given = f"{self.options}".replace("per_gpu", "").replace("per_cpu", "")
-        usual = {"gpus_per_node": (1, "gpus|gres"), "cpus_per_task": (4, "cpus"), "mem_gb": (16, r"['_]mem")}
-        if self.kind == "slurm":
-            self.executor.update_parameters(
-                **{key: value for key, (value, words) in usual.items() if not re.search(words, given)}
-            )
+        defaults = [("gpus_per_node", 1, "gpus|gres"), ("cpus_per_task", 4, "cpus"), ("mem_gb", 16, r"['_]mem")]
+        for key, value, users_spelling in defaults:
+            if not re.search(users_spelling, given):
+                self.executor.update_parameters(**{key: value})
 
 
 def _submitit_options(settings: list[str]) -> dict[str, Any]:
+    """Read the KEY=VALUE pairs of `--cluster-set`. Settings that hold shell lines or arguments may be repeated."""
     options: dict[str, Any] = {}
     for key, is_pair, text in (setting.partition("=") for setting in settings):
         if not is_pair:
@@ -156,7 +171,7 @@ def _submitit_options(settings: list[str]) -> dict[str, Any]:
         elif text.lower() in ("true", "false"):
             value = text.lower() == "true"
         elif text.startswith(("[", "{")):
-            with suppress(yaml.YAMLError):  # as for a line of shell that starts with a test
+            with suppress(yaml.YAMLError):  # a line of shell can start with "[" too
                 value = yaml.load(text, yaml.BaseLoader)
         if key.endswith(("setup", "teardown", "srun_args")):
             value = [*options.get(key, []), *(value if isinstance(value, list) else [text])]

@@ -1,1 +1,0 @@
-"""From a parameter file to a folder of results: what each notebook needs trained, and which tables it gets."""
