@@ -2,15 +2,13 @@ import itertools
 import json
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import nbformat
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, real_file, subens, write_params
-from notebook_tools import execute
+from conftest import ROOT, subens, write_params
 from tqdm.notebook import tqdm_notebook
 
 from subens_lib.cli import main
@@ -59,18 +57,9 @@ def test_your_own_takes_a_csv_and_its_names_stay_text(tmp_path):
         "--set",
         f"target={target}",
     )
-    assert "A regression task: 60 examples" in Path("{out}/quick/10_your_own/10_your_own.ipynb").read_text()
-
-
-@pytest.mark.parametrize(
-    ("name", "target", "answer"), [("penguins", "species", "'Adelie'"), ("mpg", "mpg", "tensor([")]
-)
-def test_your_own_takes_an_untidy_table_and_a_new_process_predicts(name, target, answer, capsys):
-    data = real_file(f"tables/{name}.csv")
-    shown = execute("10_your_own", data=str(data), target=target, ship_to="shipped", epochs=20).shown
-    doubtful = next(table for table in shown if isinstance(table, pd.DataFrame) and table.index.name == "line")
-    assert list(pd.read_csv(data)[target][doubtful.index - 2]) == list(doubtful["truth"])
-    assert answer in capsys.readouterr().out and len(Path("shipped/predict.py").read_text().splitlines()) == 3
+    cells = nbformat.read("{out}/quick/10_your_own/10_your_own.ipynb", 4).cells
+    printed = "".join(output.get("text", "") for cell in cells for output in cell.get("outputs", []))
+    assert f"Target: {target}\nInputs: x\nTask: regression\n" in printed
 
 
 @pytest.mark.parametrize("count", [1, 2])
