@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from subens_lib import models
-from subens_lib.ensemble import SubEnsemble, for_timing
+from subens_lib.ensemble import SubEnsemble, without_untrained_warning
 from subens_lib.support import timing
 from subens_lib.support.devices import CPU
 
@@ -26,8 +26,8 @@ def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float
     rows = []
     for name, (build, depth) in NETWORKS.items():
         net, images = build().eval(), torch.rand(max(batches), 3, 32, 32)
-        cuts = {f"SE-{k}": for_timing(SubEnsemble(net, k, members, images)) for k in range(1, depth + 1)}
-        deep = for_timing(SubEnsemble(net, "DE", members, images))
+        cuts = {f"SE-{k}": without_untrained_warning(SubEnsemble(net, k, members, images)) for k in range(1, depth + 1)}
+        deep = without_untrained_warning(SubEnsemble(net, "DE", members, images))
         ways: dict[str, Callable[[Tensor], object]] = {"plain_de": partial(_loop, deep), "fast_de": deep.predict}
         for cut, ensemble in cuts.items():
             ways |= {f"{cut} predict": ensemble.predict, f"{cut} trunk_once": partial(_loop, ensemble)}
@@ -51,7 +51,7 @@ def serving(members: int = 15, seconds: float = 10) -> pd.DataFrame:
     if find_spec("onnxruntime") is None:
         raise ValueError('this benchmark needs the extra `onnx`: run pip install ".[onnx]" in the checkout')
     net, x, rows = models.svhn_vgg().eval(), torch.rand(1, 3, 32, 32), []
-    ensembles = {cut: for_timing(SubEnsemble(net, cut, members, x)) for cut in ("SE-1", "SE-2", "DE")}
+    ensembles = {cut: without_untrained_warning(SubEnsemble(net, cut, members, x)) for cut in ("SE-1", "SE-2", "DE")}
     routes: dict[str, Callable[..., Callable[[], object]]] = {"predict": lambda own, x: partial(own.predict, x)}
     for route, make in (routes | {"ONNX Runtime": _in_onnx_runtime}).items():
         times = _in_runs({cut: make(ensemble, x) for cut, ensemble in ensembles.items()}, seconds, 20)
@@ -74,7 +74,9 @@ def pretrained(members: int = 5, seconds: float = 10) -> pd.DataFrame:
     for texts, tokens in ((1, 32), (32, 32), (32, 128)):
         words = torch.randint(1000, 20_000, (texts, tokens))
         x = {"input_ids": words, "attention_mask": torch.ones_like(words)}
-        shared, deep = (for_timing(SubEnsemble(net, cut, members, x)) for cut in ("bert.encoder.layer.5", "DE"))
+        shared, deep = (
+            without_untrained_warning(SubEnsemble(net, cut, members, x)) for cut in ("bert.encoder.layer.5", "DE")
+        )
         times = _in_runs(
             {"shared": partial(shared.predict, x), "DE": partial(deep.predict, x)}, seconds, 10 if texts == 1 else 1
         )

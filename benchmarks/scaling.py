@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from subens_lib import models
-from subens_lib.ensemble import SubEnsemble, for_timing
+from subens_lib.ensemble import SubEnsemble, without_untrained_warning
 from subens_lib.runner import Run
 from subens_lib.study import experiment
 from subens_lib.study.store import Store
@@ -44,7 +44,7 @@ def _watched(work: Callable[[int, int], None], members: int, examples: int) -> t
 
 def _predict(members: int, examples: int) -> None:
     x = torch.randint(256, (examples, 3, 32, 32), dtype=torch.uint8)
-    for_timing(SubEnsemble(models.svhn_vgg(), 1, members, x)).predict(x)
+    without_untrained_warning(SubEnsemble(models.svhn_vgg(), 1, members, x)).predict(x)
 
 
 def _experiment(members: int, examples: int) -> None:

@@ -15,12 +15,12 @@ from subens_lib.study import data
 from subens_lib.study.config import Config
 from subens_lib.support import timing
 from subens_lib.support.devices import CPU, pick_device
-from subens_lib.support.runtime import Frozen, seeded
+from subens_lib.support.runtime import FrozenModule, seeded
 from subens_lib.training import graphs
 from subens_lib.training.batches import TensorBatches
 from subens_lib.training.loop import cross_entropy, train
 from subens_lib.training.recipe import Recipe
-from subens_lib.training.trainer import Trainee, Trainer
+from subens_lib.training.trainer import MemberToTrain, Trainer
 
 HEADS, EPOCHS = 14, 30
 
@@ -32,7 +32,7 @@ def cached_features(examples: int = 2048, rounds: int = 3) -> pd.DataFrame:
     for cut in (1, 2):
         trunk, head = cuts.split(models.svhn_vgg(), cut, x[:2] / 255)
         trainer = Trainer(trunk, head, x, y, Recipe(EPOCHS, 32, name="paper"), CPU)
-        group, repeats = [Trainee(heads.fresh(head, i, None), i, i, "a head") for i in range(1, 1 + HEADS)], 1
+        group, repeats = [MemberToTrain(heads.fresh(head, i, None), i, i, "a head") for i in range(1, 1 + HEADS)], 1
         if not trainer.stacks:
             trainer.recipe, group, repeats = replace(trainer.recipe, epochs=1), group[:1], HEADS * EPOCHS
         calls: dict[str, Callable[[], object]] = {
@@ -67,13 +67,13 @@ def shared_batches(dataset: str = "cifar10", examples: int = 5000, epochs: int =
     train(net, TensorBatches(x, y, recipe), recipe, cross_entropy, 0, ["the base network"])
     trunk, head = cuts.split(net, 1, x[:2] / 255)
     trainer = Trainer(trunk, head, x, y, recipe, CPU)
-    features, rows = Frozen(trunk, x[:2], CPU).over(held.x), []
+    features, rows = FrozenModule(trunk, x[:2], CPU).over(held.x), []
     for batches in ("own", "shared"):
         outputs = []
         for i in range(1, 5):
             member = heads.fresh(head, i, heads.own_init(net))
-            trainer.train([Trainee(member, i, i if batches == "own" else 1, f"head {i}")], cross_entropy)
-            outputs.append(Frozen(member, features[:2], CPU).over(features))
+            trainer.train([MemberToTrain(member, i, i if batches == "own" else 1, f"head {i}")], cross_entropy)
+            outputs.append(FrozenModule(member, features[:2], CPU).over(features))
         logits = torch.stack(outputs)
         guesses, probs = logits.argmax(-1), metrics.pool(logits)
         rows.append(

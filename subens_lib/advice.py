@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from . import metrics
-from .cutting.dissecting import Anatomy
 from .cutting.points import cut_points
-from .data import meaning, streams
-from .data.intake import unpacked
-from .ensemble import SubEnsemble, for_timing
+from .cutting.preparation import NetworkInfo
+from .data import schema, streams
+from .data.matching import unpacked
+from .ensemble import SubEnsemble, without_untrained_warning
 from .inference.calibration import Calibration
 from .metrics.pooling import mean_and_variance, mix
 from .support import checks, timing
@@ -160,20 +160,20 @@ def advise(
 
     x, y = unpacked(x, y)
     base = SubEnsemble(net, "DE", 1, streams.first_inputs(x, y), **options)
-    recipe = recipe_for(base._anatomy, recipe, epochs=3)
+    recipe = recipe_for(base._network_info, recipe, epochs=3)
     device = device_for(base.heads[0], base._example, pick_device(device))
-    check = base._source(base._meaning | meaning.of(x, y), x, y).check
+    check = base._source(base._schema | schema.of(x, y), x, y).check
     sample = streams.draw(x, y, check, checks.whole("examples", examples, 10), base.seed)
     if _count_rows(sample) < 10:
         raise ValueError(f"advice needs at least 10 examples, not {_count_rows(sample)}")
     example = sample[0][0]
 
     @cache
-    def anatomy(cut: int | str) -> Anatomy:
-        return SubEnsemble(net, cut, 1, example, **options)._anatomy
+    def network_info(cut: int | str) -> NetworkInfo:
+        return SubEnsemble(net, cut, 1, example, **options)._network_info
 
     def costs(cut: int | str, m: int) -> dict[str, Any]:
-        parts = anatomy(cut)
+        parts = network_info(cut)
         row: dict[str, Any] = {"cut": parts.cut, "members": m, "flops": parts.trunk_flops + m * parts.head_flops}
         if unit == "ms":
             row["ms"] = _milliseconds(SubEnsemble(net, cut, m, example, **options), example, batch, device)
@@ -193,7 +193,7 @@ def advise(
                 break
             rows.append(row)
     table = pd.DataFrame(rows).drop_duplicates(["cut", "members"], ignore_index=True)
-    if len(table) > 1 and (pretrained == "trunk" or (pretrained and base._anatomy.new_layer)):
+    if len(table) > 1 and (pretrained == "trunk" or (pretrained and base._network_info.new_layer)):
         # Member 1's head is then trained anew for each cut, so the cuts share no single network. Scoring the first row
         # would mean training the whole network, which is too slow for a trial.
         table = table[1:]
@@ -223,7 +223,7 @@ def _count_rows(batches: Batches) -> int:
 def _milliseconds(ensemble: SubEnsemble, example: Tensor, batch: int, device: torch.device) -> float:
     """Return the median time of `predict` for `batch` rows of the example."""
     x = example[torch.arange(batch) % len(example)].to(device)
-    predict = partial(for_timing(ensemble.to(device)).predict, x)
+    predict = partial(without_untrained_warning(ensemble.to(device)).predict, x)
     return float(timing.paired({"predict": predict}, device, 0.1)["predict"].median())
 
 

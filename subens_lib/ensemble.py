@@ -11,12 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from .cutting import dissecting, heads, replaying
-from .cutting.adapting import ByHand
-from .data import inputs, meaning, streams
-from .data.intake import Intake, after_fit, unpacked
-from .data.meaning import Meaning
+from .cutting import heads, preparation, replaying
+from .cutting.adapting import ManualCut
+from .data import inputs, schema, streams
+from .data.matching import DataMatcher, schema_after_fit, unpacked
 from .data.named import each
+from .data.schema import Schema
 from .inference import exporting, predictions, saving
 from .inference.calibration import Calibration
 from .inference.predictor import ExitRule, Predictor
@@ -24,8 +24,8 @@ from .metrics.pooling import Classified, Regressed, classify
 from .support import checks
 from .support.devices import device_for, pick_device
 from .support.runtime import as_input, chunks, copied, derive_seed, evaluating
-from .training import phases, watching
-from .training.fitting import Fitting, Source
+from .training import monitoring, phases
+from .training.fitting import DataSource, Fitter
 from .training.recipe import Recipe
 
 TASKS = ("classification", "regression")
@@ -96,14 +96,14 @@ class SubEnsemble(nn.Module):
         self.seed = checks.whole("seed", seed, 0)
         self.num_classes = None if num_classes is None else checks.whole("num_classes", num_classes, 2, 1_000_000)
         self._init = init or heads.own_init(net)
-        self._meaning = meaning.of(example)  # The names of the columns and the classes.
+        self._schema = schema.of(example)  # The names of the columns and the classes.
         self._rows = inputs.as_example(example, net)  # A few rows of the example. Read them through `_example`.
         self._in_bytes = inputs.holds_bytes(example)
 
-        self.trunk, first_head, self._anatomy = dissecting.dissect(
+        self.trunk, first_head, self._network_info = preparation.prepare_network(
             net, cut, self._rows, task == "regression", self.num_classes, derive_seed(self.seed, "DE", 0), self._init
         )
-        self.cut = self._anatomy.cut
+        self.cut = self._network_info.cut
         other_heads = [heads.fresh(first_head, head_seed, self._init) for head_seed in self._seeds(members)[1:]]
         self.heads = nn.ModuleList([first_head, *other_heads])
         if task == "regression":
@@ -112,7 +112,9 @@ class SubEnsemble(nn.Module):
 
         self.history: pd.DataFrame | None = None
         # While the last head still has this checksum, `predict` warns that it was never trained.
-        self._as_drawn: Tensor | None = self._last_head_checksum() if members > 1 or self._anatomy.new_layer else None
+        self._as_drawn: Tensor | None = (
+            self._last_head_checksum() if members > 1 or self._network_info.new_layer else None
+        )
         self._predictor: Predictor | None = None
         self._calibration: Calibration | None = None
         self._lock = threading.RLock()
@@ -136,7 +138,7 @@ class SubEnsemble(nn.Module):
         The two modules must share no weights. The other arguments are those of `SubEnsemble`.
         """
         return cls(
-            ByHand(trunk, head), "DE", members, example, task=task, seed=seed, num_classes=num_classes, init=init
+            ManualCut(trunk, head), "DE", members, example, task=task, seed=seed, num_classes=num_classes, init=init
         )
 
     @property
@@ -147,17 +149,17 @@ class SubEnsemble(nn.Module):
     @property
     def flops(self) -> int:
         """The FLOPs of one example, for the trunk and all the heads. With early exit, this is the worst case."""
-        return self._anatomy.trunk_flops + self.members * self._anatomy.head_flops
+        return self._network_info.trunk_flops + self.members * self._network_info.head_flops
 
     @property
     def classes(self) -> list[str] | None:
         """The name of each class in the order of the outputs, or None if the training data had no names."""
-        return self._meaning.classes
+        return self._schema.classes
 
     @property
     def columns(self) -> list[str] | None:
         """The name of each input column, or None if the training data had no names."""
-        return self._meaning.columns
+        return self._schema.columns
 
     def train(self, mode: bool = True) -> Self:
         """Set the heads' training mode, and return the ensemble. The trunk and frozen batch norms stay in eval mode."""
@@ -215,20 +217,20 @@ class SubEnsemble(nn.Module):
             warm_start: Start the other heads from the weights that member 1 had before this call.
         """
         regression = self.task == "regression"
-        recipe = phases.recipe_for(self._anatomy, recipe)
-        plan = phases.Phases(self._anatomy, pretrained, joint, repel, warm_start)
+        recipe = phases.recipe_for(self._network_info, recipe)
+        plan = phases.Phases(self._network_info, pretrained, joint, repel, warm_start)
         plan.check(self._example, regression, self.members)
         # Training works on copies, so that a failure leaves the ensemble as it was.
         trunk, first_head = plan.starting_points(self.trunk, self.heads[0])
         keeps_first = not heads.learns(trunk) and not heads.learns(first_head) and not joint
 
         x, y = unpacked(x, y)
-        names = after_fit(self._meaning, meaning.of(x, y), bool(pretrained), keeps_first, regression)
+        names = schema_after_fit(self._schema, schema.of(x, y), bool(pretrained), keeps_first, regression)
         held_out = None
         if validation is not None:
             held_out = self._source(names, *unpacked(*streams.as_pair(validation)))
         device = device_for(nn.Sequential(trunk, first_head), self._example, pick_device(device))
-        fitting = Fitting(self._source(names, x, y), regression, recipe, device, held_out, patience, loss)
+        fitting = Fitter(self._source(names, x, y), regression, recipe, device, held_out, patience, loss)
 
         seeds = self._seeds(self.members)
         new_heads = [first_head, *plan.other_heads(self.trunk, self.heads[0], self._example, seeds[1:], self._init)]
@@ -243,11 +245,11 @@ class SubEnsemble(nn.Module):
                 units = predictions.as_units(*fitting.units, next(first_head.parameters())).to(self.units.device)
                 first_units = self.units[:1] if keeps_first else units[None]
                 self.units = torch.cat([first_units, units.expand(self.members - 1, 2)])
-            self.history = pd.DataFrame(fitting.history, columns=watching.COLUMNS)
-            self._meaning = names
+            self.history = pd.DataFrame(fitting.history, columns=monitoring.COLUMNS)
+            self._schema = names
             self._calibration = None
             self._as_drawn = None
-            self._anatomy.new_layer = False
+            self._network_info.new_layer = False
             return self.eval()
 
     def calibrate(self, x: Any, y: Any = None, *, onward: float = 1.0) -> Self:
@@ -267,7 +269,7 @@ class SubEnsemble(nn.Module):
             raise ValueError(f"onward is a share of the inputs, above 0 and up to 1, not {onward}")
         if onward < 1 and self.task == "regression":
             raise ValueError("onward sets the early exit, which is for classification only")
-        source = self._source(self._meaning, *unpacked(x, y))
+        source = self._source(self._schema, *unpacked(x, y))
         loader = streams.as_loader(source.x, 64, shuffle=False) if source.y is None else [(source.x, source.y)]
         batch_outputs, batch_targets = [], []
         for batch, targets in streams.pairs(loader, source.check):
@@ -299,7 +301,7 @@ class SubEnsemble(nn.Module):
         exit_rule = None
         if calibration and calibration.threshold is not None:
             exit_rule = calibration.needs_all_heads
-        batches = self._intake(self._meaning, meaning.of(x)).batches(x)
+        batches = self._matcher(self._schema, schema.of(x)).batches(x)
         pooled, log_probs = [], []
         for outputs in self._outputs_by_chunk(batches, exit_rule):
             pooled.append(self._pool(outputs))
@@ -348,7 +350,7 @@ class SubEnsemble(nn.Module):
             plain=lambda x: ensemble._pool(ensemble._each_member(x)),
             example=ensemble._example,
             in_bytes=ensemble._in_bytes,
-            metadata=ensemble._meaning.to_json(),
+            metadata=ensemble._schema.to_json(),
             path=Path(path),
         )
 
@@ -398,7 +400,9 @@ class SubEnsemble(nn.Module):
                 rows = as_input(batch[[0, len(batch) // 2, -1]].to(self._example.device))
                 if isinstance(rows, Tensor) and rows.shape[1:] == self._example.shape[1:]:
                     rows = torch.cat([rows[: len(batch)], self._example])
-                self._predictor = Predictor(self, self.trunk, list(self.heads), self._each_member, rows, self._anatomy)
+                self._predictor = Predictor(
+                    self, self.trunk, list(self.heads), self._each_member, rows, self._network_info
+                )
             return self._predictor
 
     def _pool(self, outputs: Tensor) -> Classified | Regressed:
@@ -414,13 +418,13 @@ class SubEnsemble(nn.Module):
     def _last_head_checksum(self) -> Tensor:
         return torch.stack([weight.detach().cpu().double().sum() for weight in self.heads[-1].parameters()])
 
-    def _source(self, known: Meaning, x: Any, y: Any) -> Source:
-        return Source(x, y, self._intake(known, meaning.of(x, y)).pair)
+    def _source(self, known: Schema, x: Any, y: Any) -> DataSource:
+        return DataSource(x, y, self._matcher(known, schema.of(x, y)).pair)
 
-    def _intake(self, known: Meaning, given: Meaning) -> Intake:
+    def _matcher(self, known: Schema, given: Schema) -> DataMatcher:
         """Return the object that checks new data, and matches the names that it has (`given`) to the `known` ones."""
-        classes = self._anatomy.outputs if self.task == "classification" else None
-        return Intake(self._example, classes, known, given, self._can_take)
+        classes = self._network_info.outputs if self.task == "classification" else None
+        return DataMatcher(self._example, classes, known, given, self._can_take)
 
     def _can_take(self, x: Tensor) -> bool:
         """Try whether the network accepts inputs of this shape."""
@@ -432,7 +436,7 @@ class SubEnsemble(nn.Module):
         return True
 
 
-def for_timing(ensemble: SubEnsemble) -> SubEnsemble:
+def without_untrained_warning(ensemble: SubEnsemble) -> SubEnsemble:
     """Return `ensemble`, without its warning about untrained heads. Timing needs no training."""
     ensemble._as_drawn = None
     return ensemble

@@ -18,7 +18,7 @@ import torch
 from .analysis import results, scores
 from .study import datasets, latency, member_files, member_writing, networks, params, provenance, references
 from .study.config import Config
-from .study.experiment import WITH_VALIDATION, Experiment
+from .study.experiment import COMPARING_MEMBERS, WITH_VALIDATION, Experiment
 from .study.lookup import MemberLookup, find_published
 from .study.member_files import DESCRIPTION, FOLDER
 from .study.outputs import Outputs
@@ -51,6 +51,8 @@ class Run:
         for config in experiment.configs:
             networks.check(config)
         self.plans = [self._make_plan(config) for config in experiment.configs]
+        for plan in self.plans:
+            _check_notebook_can_show(experiment.notebook, plan)
         if self._publish_to:
             member_writing.check_can_publish(self.plans[0], self._publish_to)
 
@@ -130,6 +132,14 @@ def rebuild(experiment: Experiment, root: Path, out: Path, retime: bool = False)
     else:
         raise NotPublishedError("; ".join(reasons) or "it trains networks of its own, and has no published tables")
     return folder
+
+
+def _check_notebook_can_show(notebook: str, plan: Plan) -> None:
+    source = plan.config.source
+    if notebook in COMPARING_MEMBERS and (plan.config.members < 2 or plan.data.classes is None):
+        raise ValueError(f"{source}: {notebook} needs a classification data set, and members must be 2 or more")
+    if notebook == "12_trust" and not any(ensemble.method == "DE" for ensemble in plan.ensembles):
+        raise ValueError(f"{source}: cuts must include DE, because {notebook} compares the other cuts with it")
 
 
 def _write_members(lookup: MemberLookup, folder: Path) -> Outputs:

@@ -1,6 +1,7 @@
 """Runs notebooks in the test's own process, checks what they show, and writes members whose scores are known."""
 
 import ast
+import io
 import json
 import re
 from dataclasses import dataclass
@@ -96,9 +97,21 @@ def check_published(name):
         assert table.verbatim or not re.search(r"\b(nan|none|\w+_pct|\w+_flops)\b", text, re.IGNORECASE), text
     figure_names = re.findall(r"\bname=\"([\w-]+)\"", "\n".join(sources(name)))
     assert len(figure_names) == len(set(figure_names))
+    if "study" in page.names:
+        check_against_the_committed_files(page.names["study"])
     for source in solutions(name):
         page.run(source)
     return page
+
+
+def check_against_the_committed_files(study):
+    """The published tables are the ones that the cells compute today."""
+    folder = study.results.folder
+    assert set(study.results.table_names) - {"metrics", "latency", "exit_latency"} == set(study.saved_tables)
+    assert list(folder.glob("figure-*.png"))
+    for name, table in study.saved_tables.items():
+        computed, committed = pd.read_csv(io.BytesIO(results.as_csv(table))), pd.read_csv(folder / f"{name}.csv")
+        pd.testing.assert_frame_equal(computed, committed, rtol=1e-4, atol=1e-7, obj=f"{folder.name}/{name}.csv")
 
 
 def known_results(notebook, logits, labels, dataset="digits", epochs=100):

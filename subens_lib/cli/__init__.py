@@ -79,13 +79,15 @@ def rebuild(
 
 @app.command()
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to put the copy.")]) -> None:
-    """Copy the notebooks, the parameter files and the published results into a folder of your own."""
-    parts = ("notebooks", "params", "figures")
+    """Copy the notebooks, the parameter files, the docs and the published results into a folder of your own."""
+    parts = ["notebooks", "params", "figures"]
     if taken := [part for part in parts if (folder / part).exists()]:
         raise FileExistsError(f"{folder} already has {', '.join(taken)}, and init overwrites nothing")
+    if not (folder / "docs").exists():  # the notebooks link to the docs, but a folder of the user's own comes first
+        parts.append("docs")
     for part in parts:
         shutil.copytree(folders.installed() / part, folder / part, ignore=shutil.ignore_patterns(".*"))
-    typer.echo(f"The study is in {folder}. There, run `jupyter lab notebooks` or `subens reproduce`.")
+    typer.echo(f"The study is in {folder}. There, run `jupyter lab` or `subens reproduce`.")
 
 
 @app.command()

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..data.named import Named
-from ..support.proofs import agree, dry_run, probes
+from ..data.named import NamedTensors
+from ..support.equivalence import agree, dry_run, probe_inputs
 from ..support.runtime import copied
 
 BOUNDED = ("softmax", "sigmoid", "tanh", "hardtanh", "relu", "relu6", "softplus", "exp")
@@ -18,7 +18,7 @@ NETWORK_ERRORS = (RuntimeError, AssertionError, IndexError, KeyError, ValueError
 """What a network raises for an input that it cannot take."""
 
 
-class ByHand(nn.Sequential):
+class ManualCut(nn.Sequential):
     """A network that the user has already cut into (trunk, head)."""
 
     @property
@@ -37,8 +37,8 @@ class Adapted:
 
 def adapt(net: nn.Module, example: Tensor, classifies: bool = True) -> Adapted:
     net = copied(net)
-    first, last = net.ends if isinstance(net, ByHand) else (net, net)
-    if isinstance(example, Named):
+    first, last = net.ends if isinstance(net, ManualCut) else (net, net)
+    if isinstance(example, NamedTensors):
         first.register_forward_pre_hook(_unpack, with_kwargs=True, prepend=True)
     try:
         returned = dry_run(net, example)
@@ -77,7 +77,7 @@ class _ToLogits:
 
 def _unpack(net: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A pre-hook that passes named inputs as keyword arguments, or as one dict if `forward` does not accept those."""
-    if not args or not isinstance(args[0], Named):
+    if not args or not isinstance(args[0], NamedTensors):
         return None
     try:
         inspect.signature(net.forward).bind(**args[0].tensors)
@@ -117,7 +117,7 @@ def _final_activation(net: nn.Module, example: Tensor, training: bool, key: Any)
     """Return the name of the function in `BOUNDED` that produces the network's output, if there is one."""
     try:
         with _LastBounded() as last:
-            outputs = [_pick(dry_run(net, x, training), key) for x in probes(example)]
+            outputs = [_pick(dry_run(net, x, training), key) for x in probe_inputs(example)]
     except NETWORK_ERRORS:
         return None
     rows = torch.cat(outputs).float()

@@ -7,7 +7,7 @@ from numbers import Integral
 
 from torch import Tensor, nn
 
-from ..support.proofs import agree, dry_run, probes
+from ..support.equivalence import agree, dry_run, probe_inputs
 from ..support.runtime import copied
 from . import flops, heads, replaying
 from .adapting import NETWORK_ERRORS
@@ -18,7 +18,7 @@ from .tracing import UntraceableError, live_values, start_positions, trace
 Cut = int | str
 
 
-class Parts:
+class CutNetwork:
     """A network, together with a copy of it that is cut where the submodule `name` starts."""
 
     def __init__(self, net: nn.Module, name: str, example: Tensor) -> None:
@@ -109,7 +109,7 @@ def _by_tracing(net: nn.Module, name: str, example: Tensor) -> tuple[nn.Module, 
 
 def _gives_the_same(parts: tuple[nn.Module, nn.Module], net: nn.Module, example: Tensor) -> bool:
     joined = nn.Sequential(*parts)
-    for x, training in [*((x, False) for x in probes(example)), (example, True)]:
+    for x, training in [*((x, False) for x in probe_inputs(example)), (example, True)]:
         try:
             expected = dry_run(net, x, training)
         except NETWORK_ERRORS:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from ..data.inputs import as_example
-from ..support.proofs import agree, dry_run, probes
+from ..support.equivalence import agree, dry_run, probe_inputs
 from ..support.runtime import copied
 from . import flops, replaying
 from .adapting import NETWORK_ERRORS, adapt
@@ -75,7 +75,7 @@ def verified_trace(net: nn.Module, example: Tensor) -> fx.Graph | None:
     try:
         graph = trace(net, example=example, whole=True)
         traced = fx.GraphModule(net, graph)
-        return graph if all(agree(dry_run(traced, x), dry_run(net, x)) for x in probes(example)) else None
+        return graph if all(agree(dry_run(traced, x), dry_run(net, x)) for x in probe_inputs(example)) else None
     except NETWORK_ERRORS:
         return None
 

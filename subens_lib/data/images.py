@@ -15,7 +15,7 @@ from torchvision.transforms import functional as F
 
 from ..support import checks
 from .inputs import white_level
-from .meaning import Meaning
+from .schema import Schema
 
 log = logging.getLogger("subens")
 
@@ -80,9 +80,9 @@ class _Images(ImageFolder):
             )
 
     @property
-    def _meaning(self) -> Meaning:
+    def _schema(self) -> Schema:
         classes = None if self.target_transform else self.classes
-        return Meaning(reading={"size": self.size, "channels": self.channels}, classes=classes)
+        return Schema(reading={"size": self.size, "channels": self.channels}, classes=classes)
 
     def find_classes(self, directory: str | Path) -> tuple[list[str], dict[str, int]]:
         names = _subfolders(self.folder)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..support.runtime import as_input, copied
-from .named import LABEL_KEYS, Named, each, tensors_of
+from .named import LABEL_KEYS, NamedTensors, each, tensors_of
 
 log = logging.getLogger("subens")
 
@@ -38,7 +38,7 @@ def as_tensor(values: Any, name: str) -> Tensor:
 
 def as_batch(values: Any, name: str) -> Any:
     """Convert an array to a tensor, or a mapping to named tensors without its labels. `name` is used in errors."""
-    if isinstance(values, Named):
+    if isinstance(values, NamedTensors):
         return values
     if not isinstance(values, Mapping):
         return as_tensor(values, name)
@@ -46,7 +46,7 @@ def as_batch(values: Any, name: str) -> Any:
     rows = {key: len(tensor) if tensor.ndim else None for key, tensor in tensors.items()}
     if len(set(rows.values())) != 1 or None in rows.values():
         raise ValueError(f"{name} must hold tensors with the same number of rows, not {rows}")
-    return Named(tensors)
+    return NamedTensors(tensors)
 
 
 def as_example(example: Any, net: nn.Module) -> Tensor:
@@ -88,10 +88,10 @@ def _takes_floats(net: nn.Module, x: Tensor) -> bool:
 def like_example(x: Any, example: Tensor) -> Any:
     """Convert `x` to the dtype of `example`. Images of uint8 stay so until they are used, to save memory."""
     x = as_batch(x, "x")
-    if isinstance(example, Named):
+    if isinstance(example, NamedTensors):
         if missing := sorted(set(example.tensors) - set(tensors_of(x))):
             raise ValueError(f"x must be a mapping like the example, but it lacks {missing}")
-        return Named({key: _cast(own, example.tensors.get(key, own)) for key, own in x.tensors.items()})
+        return NamedTensors({key: _cast(own, example.tensors.get(key, own)) for key, own in x.tensors.items()})
     if x.ndim != example.ndim:
         raise wrong_shape(x, example)
     return x if x.dtype == torch.uint8 and x.ndim == 4 and example.dtype == torch.float32 else _cast(x, example)
@@ -137,7 +137,7 @@ def _cast(x: Tensor, example: Tensor) -> Tensor:
 
 
 def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:
-    if isinstance(values, Named):
+    if isinstance(values, NamedTensors):
         for key, tensor in values.tensors.items():
             check_finite(tensor, f"{name}[{key!r}]", first_row)
     elif values.is_floating_point() and not values.sum().isfinite():  # a finite sum quickly rules out bad values

@@ -9,7 +9,7 @@ from torch import Tensor
 LABEL_KEYS = ("labels", "label")
 
 
-class Named:
+class NamedTensors:
     """Tensors with the same number of rows. It has the few tensor methods needed to be used in place of a batch."""
 
     ndim = 0
@@ -34,7 +34,7 @@ class Named:
         return self.each(lambda tensor: tensor[rows])
 
     def each(self, change: Callable[[Tensor], Tensor]) -> Any:
-        return Named({name: change(tensor) for name, tensor in self.tensors.items()})
+        return NamedTensors({name: change(tensor) for name, tensor in self.tensors.items()})
 
     def to(self, device: torch.device, copy: bool = False) -> Any:
         return self.each(lambda tensor: tensor.to(device, copy=copy))
@@ -50,9 +50,9 @@ def labels_in(batch: Mapping[str, Any]) -> Any:
     return next((batch[key] for key in LABEL_KEYS if key in batch), None)
 
 
-def tensors_of(x: Tensor | Named) -> dict[str, Tensor]:
-    return x.tensors if isinstance(x, Named) else {"x": x}
+def tensors_of(x: Tensor | NamedTensors) -> dict[str, Tensor]:
+    return x.tensors if isinstance(x, NamedTensors) else {"x": x}
 
 
-def each(x: Tensor | Named, change: Callable[[Tensor], Tensor]) -> Tensor:
-    return x.each(change) if isinstance(x, Named) else change(x)
+def each(x: Tensor | NamedTensors, change: Callable[[Tensor], Tensor]) -> Tensor:
+    return x.each(change) if isinstance(x, NamedTensors) else change(x)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
 
 from ..support.runtime import seeded
-from .named import Named, labels_in
+from .named import NamedTensors, labels_in
 
 log = logging.getLogger("subens")
 
@@ -105,10 +105,10 @@ def draw(x: Any, y: Any, check: Check, most: int, seed: int) -> list[tuple[Tenso
 
     with seeded(seed):
         for inputs, targets in pairs([(x, y)] if y is not None else as_loader(x, 64, shuffle=False), check):
-            if isinstance(inputs, Named) and y is not None:
+            if isinstance(inputs, NamedTensors) and y is not None:
                 rows = torch.randperm(len(inputs))[:most]
                 return [(inputs[rows], targets[rows])]
-            if isinstance(inputs, Named):
+            if isinstance(inputs, NamedTensors):
                 whole = sorted([*whole, (float(torch.rand(())), inputs, targets)], key=lambda part: part[0])
                 while sum(len(part[2]) for part in whole) > most and len(whole) > 2:
                     whole.pop()

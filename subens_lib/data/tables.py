@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from ..support import checks
-from . import meaning
+from . import schema
 from .cells import EMPTY, Cells, Notation, identity
 from .csv_files import TITLE, CsvFile, is_blank
 from .encoding import Encoding, numbers, where
 from .inputs import warn_of_lost_digits
-from .meaning import Meaning
+from .schema import Schema
 
 log = logging.getLogger("subens")
 
@@ -44,13 +44,13 @@ class Table:
     columns: list[str]
     classes: list[str] | None
     frame: pd.DataFrame = field(repr=False, compare=False)
-    _meaning: Meaning = field(repr=False, compare=False)
+    _schema: Schema = field(repr=False, compare=False)
     _file: CsvFile = field(repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        replace(self._meaning, classes=None).attach(self.x)
+        replace(self._schema, classes=None).attach(self.x)
         if self.y is not None:
-            Meaning(classes=self.classes).attach(self.y)
+            Schema(classes=self.classes).attach(self.y)
 
     @property
     def task(self) -> str:
@@ -140,13 +140,13 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
     encoding = Encoding.learn(frame, notation, source, file.declared_text)
     warn_of_lost_digits(frame, source)
     carried = {key: value for key, value in options.items() if key in _CARRIED and isinstance(value, str | bool | list)}
-    known = Meaning(encoding.names, encoding, {"target": target, "options": carried}, classes)
+    known = Schema(encoding.names, encoding, {"target": target, "options": carried}, classes)
     return _table(frame, y, known, file)
 
 
 def _read_like(path: Path, like: Any, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
     source = str(path)
-    known = meaning.of(like)
+    known = schema.of(like)
     if known.encoding is None or known.reading is None:
         raise TypeError("like must be a table from read_csv, or an ensemble that was fitted on one")
     if task not in (None, "classification" if known.classes else "regression"):
@@ -167,7 +167,7 @@ def _read_like(path: Path, like: Any, target: str | None, task: str | None, opti
 
 
 def _table(
-    frame: pd.DataFrame, y: np.ndarray | None, known: Meaning, file: CsvFile, notation: Notation | None = None
+    frame: pd.DataFrame, y: np.ndarray | None, known: Schema, file: CsvFile, notation: Notation | None = None
 ) -> Table:
     assert known.encoding is not None
     encoding = replace(known.encoding, notation=notation or known.encoding.notation)
@@ -218,7 +218,7 @@ def _classes(labels: pd.Series, source: str, as_text: bool) -> list[str]:
 
 def _labels(labels: pd.Series, classes: list[str], source: str) -> np.ndarray:
     cells = Cells(labels)
-    y = meaning.labels_of(cells.texts, classes)[cells.codes]
+    y = schema.labels_of(cells.texts, classes)[cells.codes]
     if (y < 0).any():
         cell = str(labels[y < 0].iloc[0])
         raise ValueError(

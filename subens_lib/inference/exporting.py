@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.named import Named, each, tensors_of
+from ..data.named import NamedTensors, each, tensors_of
 from ..support import files
-from ..support.proofs import probes
+from ..support.equivalence import probe_inputs
 from ..support.runtime import TORCH_STATE, as_input
 
 METADATA_KEY = "subens.json"
@@ -38,7 +38,7 @@ class _Program(nn.Module):
             # input, so it recognises bytes by their overflow: 255 + 1 is 0 only in that type.
             is_bytes = x[:1, :1, :1, :1] * 0 + 255 + 1 == 0
             x = x / (1 + 254 * is_bytes)
-        x = Named(x) if isinstance(x, dict) else as_input(x)
+        x = NamedTensors(x) if isinstance(x, dict) else as_input(x)
         return tuple(vars(self.predict(x)).values())
 
 
@@ -61,7 +61,7 @@ def export(
         raise ValueError(f"the path must end in .onnx or .pt2, not {path.name!r}")
     if kind == ".onnx" and find_spec("onnxscript") is None:
         raise ModuleNotFoundError('ONNX needs the extra `onnx`: run pip install ".[onnx]" in the checkout')
-    samples = probes(example)
+    samples = probe_inputs(example)
     if in_bytes and kind == ".onnx":
         samples = [(255 * x).clamp(0, 255).byte() for x in samples]
     blank = each(samples[0], torch.ones_like)  # Capturing the program on ones keeps the user's data out of the file.
@@ -82,7 +82,7 @@ def export(
 def _capture(program: _Program, x: Any) -> torch.export.ExportedProgram:
     """Run `torch.export`, leaving the batch size free. In a mapping, other sizes are left free if they can be."""
     any_rows = {0: torch.export.Dim.DYNAMIC}
-    if isinstance(x, Named):
+    if isinstance(x, NamedTensors):
         x = x.tensors
         auto = torch.export.Dim.AUTO
         sizes: Any = {name: dict.fromkeys(range(tensor.ndim), auto) | any_rows for name, tensor in x.items()}
@@ -105,7 +105,7 @@ def _as_pt2(program: torch.export.ExportedProgram, metadata: Any) -> tuple[bytes
     module = program.module()
     buffer = io.BytesIO()
     torch.export.save(program, buffer, extra_files={METADATA_KEY: json.dumps(metadata)})
-    return buffer.getvalue(), lambda x: list(module(x.tensors if isinstance(x, Named) else x))
+    return buffer.getvalue(), lambda x: list(module(x.tensors if isinstance(x, NamedTensors) else x))
 
 
 def _as_onnx(

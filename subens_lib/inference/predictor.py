@@ -15,8 +15,8 @@ from torch.fx.passes.shape_prop import ShapeProp
 
 from ..cutting import replaying, stacks
 from ..cutting.adapting import NETWORK_ERRORS
-from ..cutting.dissecting import Anatomy
-from ..support.proofs import agree
+from ..cutting.preparation import NetworkInfo
+from ..support.equivalence import agree
 from ..support.runtime import AnyModule, copied, evaluating, in_layout, prefer_channels_last, set_layout
 from .folding import ADDITIONS, fold, layer_of
 
@@ -40,7 +40,7 @@ class Predictor:
         plain: Runs the original modules. It is used wherever the copies could give other outputs.
         rows: Real inputs, on which each copy is compared with its original. The comparison runs on the CPU, because
             the TF32 rounding of a GPU would fail it.
-        anatomy: What is known about the network from cutting it.
+        network_info: What is known about the network from cutting it.
     """
 
     def __init__(
@@ -50,14 +50,14 @@ class Predictor:
         heads: Sequence[nn.Module],
         plain: Callable[[Tensor], Tensor],
         rows: Tensor,
-        anatomy: Anatomy,
+        network_info: NetworkInfo,
     ) -> None:
         self.owner = owner
         self.plain = plain
         self.device = rows.device
         self._changes = _ChangeDetector(owner)
-        self.takes_one_row = anatomy.takes_one_row
-        self.mixes_rows = anatomy.mixes_rows
+        self.takes_one_row = network_info.takes_one_row
+        self.mixes_rows = network_info.mixes_rows
         self.chunk_size = None if self.mixes_rows else _chunk_size(rows)
         hooked = any(part._forward_hooks or part._forward_pre_hooks for part in owner.modules())
         self.heads: list[nn.Module] = []  # It stays empty if there are no fast copies.

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import models
-from ..cutting import dissecting, replaying
-from ..cutting.adapting import ByHand
-from ..data.meaning import Meaning
-from ..data.named import Named
+from ..cutting import preparation, replaying
+from ..cutting.adapting import ManualCut
+from ..data.named import NamedTensors
+from ..data.schema import Schema
 from ..support import files
 from .calibration import Calibration
 
@@ -34,10 +34,10 @@ def save(ensemble: Any, path: Path) -> None:
         "cut": ensemble.cut,
         "settings": {name: getattr(ensemble, name) for name in ("members", "task", "seed", "num_classes")},
         "example": _describe_example(ensemble._example, ensemble._in_bytes),
-        "new_layer": ensemble._anatomy.new_layer,
+        "new_layer": ensemble._network_info.new_layer,
         "replays": isinstance(ensemble.trunk, replaying.Trunk),
         "calibration": calibration.to_json() if calibration else None,
-        "meaning": ensemble._meaning.to_json(),
+        "meaning": ensemble._schema.to_json(),
     }
     files.save(path, tensors, metadata)
 
@@ -53,13 +53,13 @@ def load(ensemble_class: Any, path: Path, net: nn.Module | tuple[nn.Module, nn.M
     if isinstance(net, tuple | list):
         if cut is not None:
             raise TypeError(f"{path} needs the whole network to be loaded")
-        net = ByHand(*net)
+        net = ManualCut(*net)
     else:
         if cut is None:
             raise TypeError(f"{path} needs a pair (trunk, head) to be loaded")
         net = models.with_saved_standardisation(net, tensors)
     if metadata.get("replays"):
-        cut = dissecting.Untraced(cut)
+        cut = preparation.Untraced(cut)
 
     try:
         ensemble = ensemble_class(net, cut, example=_blank_example(metadata["example"]), **metadata["settings"])
@@ -68,11 +68,11 @@ def load(ensemble_class: Any, path: Path, net: nn.Module | tuple[nn.Module, nn.M
         ensemble.load_state_dict(tensors)
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"{path} was saved from another architecture: {str(error)[:500]}") from error
-    ensemble._anatomy.new_layer = metadata["new_layer"]
-    ensemble._meaning = Meaning.from_json(metadata.get("meaning", {}))
+    ensemble._network_info.new_layer = metadata["new_layer"]
+    ensemble._schema = Schema.from_json(metadata.get("meaning", {}))
 
     if metadata.get("calibration"):
-        if is_first_release and ensemble._anatomy.ending in ("softmax", "sigmoid"):
+        if is_first_release and ensemble._network_info.ending in ("softmax", "sigmoid"):
             log.warning("%s was calibrated on probabilities that were taken for logits. Calibrate it again.", path)
         else:
             ensemble._calibration = Calibration(**metadata["calibration"], scores=scores)
@@ -88,7 +88,7 @@ def keep_precise_units(ensemble: Any, state: Mapping[str, Tensor], prefix: str, 
 
 def _describe_example(example: Tensor, in_bytes: bool = False) -> dict[str, Any]:
     """Return the shape and type of the example. Its values are the user's data, and stay out of the file."""
-    if isinstance(example, Named):
+    if isinstance(example, NamedTensors):
         return {"named": {name: _describe_example(tensor) for name, tensor in example.tensors.items()}}
     return {"shape": list(example.shape), "type": "uint8" if in_bytes else str(example.dtype).removeprefix("torch.")}
 

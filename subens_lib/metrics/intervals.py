@@ -23,7 +23,7 @@ from .scores import per_example
 
 GROUPS = 15
 """The jackknife leaves out one member at a time. In a larger ensemble, it leaves out one of this many groups."""
-LEAST_REPEATS = 3
+MIN_REPEATS = 3
 """Fewer repeats of an experiment say too little about their variance to give an interval."""
 SCORES = ("error_pct", "nll", "nll_one_vs_rest", "brier")
 _EXAMPLE_SOURCES = ("ID examples", "OOD examples")
@@ -141,10 +141,10 @@ def estimates(
 def over_seeds(each: Sequence[Estimate]) -> Estimate:
     """Return the mean of one estimate for each seed, all scored on the same examples.
 
-    From `LEAST_REPEATS` seeds on, the variance between the seeds replaces that of the jackknife.
+    From `MIN_REPEATS` seeds on, the variance between the seeds replaces that of the jackknife.
     """
     mean = sum(each[1:], each[0]) * (1 / len(each))
-    if len(each) < LEAST_REPEATS:
+    if len(each) < MIN_REPEATS:
         return mean
     samples: dict[Hashable, np.ndarray] = {
         source: sample for source, sample in mean.samples.items() if source in _EXAMPLE_SOURCES
@@ -154,9 +154,9 @@ def over_seeds(each: Sequence[Estimate]) -> Estimate:
 
 
 def of_repeats(values: Sequence[float] | np.ndarray) -> Interval:
-    """Return the mean of independent `values` with Student's interval, or with none for fewer than `LEAST_REPEATS`."""
+    """Return the mean of independent `values` with Student's interval, or with none for fewer than `MIN_REPEATS`."""
     mean = float(np.mean(values))
-    if len(values) < LEAST_REPEATS:
+    if len(values) < MIN_REPEATS:
         return Interval(mean, math.nan, math.nan)
     return Estimate(mean, {"repeats": np.asarray(values, dtype=float)}).interval()
 

@@ -132,7 +132,7 @@ class OwnDataParameters:
     budget: Positive = 3
     """The cost that the ensemble may have, in multiples of one network's FLOPs."""
     ship_to: FilePath | None = None
-    """The folder for the ensemble's files. The default is `runs/your_own/`."""
+    """The folder in which each run makes a new subfolder for the ensemble. The default is `runs/your_own/`."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ..support import timing
 from ..support.devices import device_for, pick_device
 from ..support.runtime import seeded
 from ..training.loop import LOSSES, learn, make_optimiser
-from ..training.trainer import Trainee
+from ..training.trainer import MemberToTrain
 from . import datasets, folders, jobs
 from .catalogue import KNOWN
 from .config import Config
@@ -147,7 +147,7 @@ class Estimator:
                 for _ in range(TRIALS):
                     head = member.method.start(member.untrained(), plan.network.net)  # a user's loss may need this
                     began = time.perf_counter()
-                    trial.train([Trainee(head, int(is_stacked), 0, "a trial")], LOSSES[plan.data.task])
+                    trial.train([MemberToTrain(head, int(is_stacked), 0, "a trial")], LOSSES[plan.data.task])
                     times.append(time.perf_counter() - began)
             # The first trial warms up, and another program can slow any of them, so the fastest one counts.
             self._step_times[key] = min(times) / len(trial.batches)

@@ -10,6 +10,8 @@ WITH_OOD = ("05_ood", "06_confidence", "11_better")
 """The notebooks whose members must be scored on an OOD set."""
 WITH_VALIDATION = ("08_dropout_tuning", "09_cost", "11_better", "12_trust")
 """The notebooks that fit or choose something. They need other rows for that than those which they score."""
+COMPARING_MEMBERS = ("07_correlation", "11_better", "12_trust")
+"""The notebooks that need a classifier with at least two members."""
 NOTEBOOK_KEYS = {
     "08_dropout_tuning": ("drop_probabilities", "reuse_trunk"),
     "11_better": ("joint_cuts", "repel_cuts", "width"),

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ..cutting import cuts
-from ..support.runtime import Frozen, derive_seed, seeded
+from ..support.runtime import FrozenModule, derive_seed, seeded
 from ..training.loop import LOSSES
 from ..training.methods import MonteCarloHead
-from ..training.trainer import Trainee, Trainer
+from ..training.trainer import MemberToTrain, Trainer
 from . import member_writing, provenance
 from .data import Split
 from .lookup import MemberLookup
@@ -127,7 +127,9 @@ class _JobRunner:
     def _train(self, members: list[Member]) -> None:
         plan = self.plan
         trunk_digest = self.lookup.digest(self.example.base) if self.example.base else None
-        trainees = [Trainee(self._initial_head(member), member.index, member.seed, member.name) for member in members]
+        trainees = [
+            MemberToTrain(self._initial_head(member), member.index, member.seed, member.name) for member in members
+        ]
         checkpoints = []
         for positions in self.trainer.models(trainees):
             checkpoints.append(Checkpoint(self.store, [members[i].key for i in positions], trunk_digest))
@@ -172,7 +174,7 @@ class _JobRunner:
         if self.example.base is None:
             return x
         if name not in self.features:
-            trunk = Frozen(self.trunk, x[:2], self.plan.device)
+            trunk = FrozenModule(self.trunk, x[:2], self.plan.device)
             new_bytes = len(x) * trunk(x[:2].clone())[0].nbytes
             if new_bytes + sum(kept.nbytes for kept in self.features.values()) > self.trainer.spare_bytes:
                 return trunk.over(x, keep_on=x.device)

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from scipy import stats
 
-from ..ensemble import SubEnsemble, for_timing
+from ..ensemble import SubEnsemble, without_untrained_warning
 from ..support import timing
 from ..support.devices import device_for, pick_device
 from . import data, provenance
@@ -83,4 +83,6 @@ class Timer:
         return table.assign(members=self.shared_m, batch=len(self.x), hardware=provenance.hardware(self.device))
 
     def _untrained(self, cut: str, members: int) -> SubEnsemble:
-        return for_timing(SubEnsemble(self.network.net, cut, members, self.network.example).to(self.device))
+        return without_untrained_warning(
+            SubEnsemble(self.network.net, cut, members, self.network.example).to(self.device)
+        )

@@ -23,7 +23,7 @@ class Network:
     def __init__(self, config: Config, x: Tensor, outputs: int, width: float = 1) -> None:
         self.name = _name(config) or ("digits_cnn" if x.ndim == 4 else "mlp")
         self._make: Callable[[], nn.Module] | None = None
-        self._parts: dict[str, cuts.Parts] = {}
+        self._parts: dict[str, cuts.CutNetwork] = {}
         code = []
         with seeded(0):
             if self.name in NETWORKS:
@@ -56,7 +56,7 @@ class Network:
                 f"outputs ({cause}). digits_cnn takes any image, and mlp any row"
             )
 
-    def parts(self, cut: str) -> cuts.Parts:
+    def parts(self, cut: str) -> cuts.CutNetwork:
         """The trunk and the head at `cut`, which is written as in a parameter file."""
         if cut not in self._parts:
             name = cuts.resolve(self.net, cut, self.example)
@@ -68,16 +68,16 @@ class Network:
             self._parts[cut] = self._parts[name]
         return self._parts[cut]
 
-    def _cut(self, name: str) -> cuts.Parts:
+    def _cut(self, name: str) -> cuts.CutNetwork:
         if self._make:
             return _RebuiltParts(self.net, name, self.example, self._make)
-        return cuts.Parts(self.net, name, self.example)
+        return cuts.CutNetwork(self.net, name, self.example)
 
-    def label(self, parts: cuts.Parts) -> str:
+    def label(self, parts: cuts.CutNetwork) -> str:
         """What the tables call a cut: the paper's name for it, if it has one."""
         return self._labels.get(parts.name) or parts.name
 
-    def block(self, parts: cuts.Parts) -> str:
+    def block(self, parts: cuts.CutNetwork) -> str:
         """The row of `points` at which a head starts. Several submodules can start at one place."""
         if parts.name in self._labels:
             return parts.name
@@ -93,7 +93,7 @@ class Network:
         return ", ".join([f"{many}conv {width}" for width in convolutions[-1:]] + dense)
 
 
-class _RebuiltParts(cuts.Parts):
+class _RebuiltParts(cuts.CutNetwork):
     """Calls a user's function again for every member, so that each is initialised as that code says."""
 
     def __init__(self, net: nn.Module, name: str, example: Tensor, make: Callable[[], nn.Module]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from ..cutting.cuts import Parts
+from ..cutting.cuts import CutNetwork
 from ..support.devices import device_for, pick_device
 from ..support.runtime import derive_seed
 from ..training import methods
@@ -31,7 +31,7 @@ class Member:
     slot: str
     """The name of its file among an experiment's members."""
     method: Method
-    parts: Parts = field(compare=False)
+    parts: CutNetwork = field(compare=False)
     """The network, cut where the member's head, or its random layers, start."""
     run: int
     """Which repeat of the experiment it belongs to. The tables call this `seed`."""
@@ -86,7 +86,7 @@ class Plan:
             with params.prefix_errors(key):
                 self.network.parts(cut)
 
-    def _wanted(self) -> list[tuple[Parts, Method]]:
+    def _wanted(self) -> list[tuple[CutNetwork, Method]]:
         """The cut and the method of each ensemble."""
         config, cut = self.config, self.network.parts
         shallow_first = sorted(dict.fromkeys(map(cut, config.cuts)), key=lambda parts: parts.costs[1])
@@ -126,7 +126,7 @@ class Plan:
                     name = f"{ensemble.label} member {index + 1}"
                     members.append(self._member(name, ensemble.slot(run, index), method, parts, run, index, base))
 
-    def _ensemble(self, parts: Parts, method: Method) -> Ensemble:
+    def _ensemble(self, parts: CutNetwork, method: Method) -> Ensemble:
         name, variant = method.names(self.network.label(parts))
         trunk_flops, head_flops = parts.costs
         return Ensemble(
@@ -137,12 +137,12 @@ class Plan:
             trunk_flops=trunk_flops,
             head_flops=head_flops,
             single=method.single,
-            own=isinstance(method, methods.Own),
+            own=isinstance(method, methods.UserMethod),
             identity=_hash([parts.name, method.identity, method.needs_base(parts.name)]),
         )
 
     def _member(
-        self, name: str, slot: str, method: Method, parts: Parts, run: int, index: int, base: Member | None
+        self, name: str, slot: str, method: Method, parts: CutNetwork, run: int, index: int, base: Member | None
     ) -> Member:
         own = dict(method.identity)
         place = [parts.name, run, index, base and base.key, own.pop("random", None)]
@@ -168,4 +168,4 @@ def _own_method(reference: str, config: Config) -> Method:
     given = references.load(reference, config.folder)()
     if not hasattr(given, "start") and not hasattr(given, "loss"):
         raise TypeError(f"{reference} must be a class with `start(head, base)`, `loss(outputs, targets)` or both")
-    return methods.Own(reference.split(":")[1], references.digest(reference, config.folder), given)
+    return methods.UserMethod(reference.split(":")[1], references.digest(reference, config.folder), given)

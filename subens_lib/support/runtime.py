@@ -105,7 +105,7 @@ def as_input(x: Tensor) -> Tensor:
     return x / 255 if x.dtype == torch.uint8 and x.ndim == 4 else x
 
 
-class Frozen:
+class FrozenModule:
     """A copy of a module on `device`, in eval mode and without gradients."""
 
     def __init__(self, module: nn.Module, example: Tensor, device: torch.device) -> None:

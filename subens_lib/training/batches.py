@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.streams import Check, pairs
-from ..support.runtime import Frozen, as_input, derive_seed
+from ..support.runtime import FrozenModule, as_input, derive_seed
 from .recipe import Recipe
 
 
@@ -26,7 +26,7 @@ class TensorBatches:
     x: Tensor
     y: Tensor
     recipe: Recipe
-    trunk: Frozen | None = None
+    trunk: FrozenModule | None = None
 
     def __len__(self) -> int:
         full, rest = divmod(len(self.y), self.recipe.batch_size)
@@ -70,7 +70,7 @@ class StreamBatches:
     sizes: list[int]
     recipe: Recipe
     device: torch.device
-    trunk: Frozen | None = None
+    trunk: FrozenModule | None = None
 
     def __len__(self) -> int:
         return sum(size > 1 for size in self.sizes) or len(self.sizes)

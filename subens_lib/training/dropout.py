@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from torch.nn.modules.dropout import _DropoutNd
 
 from ..support import checks
-from ..support.runtime import Frozen, derive_seed, seeded
+from ..support.runtime import FrozenModule, derive_seed, seeded
 
 METHODS = ("MC-Dropout", "MC-DropConnect")
 
@@ -38,7 +38,7 @@ def make_random(head: nn.Module, method: str, p: float, *, takes_pixels: bool = 
 
 def sample(net: nn.Module, x: Tensor, samples: int, seed: int = 0, device: torch.device | None = None) -> Tensor:
     """Return (samples, N, outputs), from a copy of `net` with its random layers on and its batch norm in eval mode."""
-    frozen = Frozen(net, x[:2], device or x.device)
+    frozen = FrozenModule(net, x[:2], device or x.device)
     random = [layer for layer in frozen.module.modules() if isinstance(layer, _Random | _DropoutNd) and layer.p > 0]
     if not random:
         raise ValueError("this network has no dropout or DropConnect layer, so all of its samples would be equal")

@@ -14,19 +14,19 @@ from torch.nn import functional as F
 
 from ..data import inputs, streams
 from ..support import checks
-from ..support.runtime import Frozen, chunks, copied, seeded
+from ..support.runtime import FrozenModule, chunks, copied, seeded
 from .batches import StreamBatches, TensorBatches
 from .loop import LOSSES, checked_loss
 from .methods import PLAIN, Method
+from .monitoring import History, Loss, ValidationBatches
 from .recipe import Recipe
-from .trainer import Trainee, Trainer
-from .watching import History, Loss, ValidationBatches
+from .trainer import MemberToTrain, Trainer
 
 log = logging.getLogger("subens")
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSource:
     """Arrays `x` and `y`, or a stream `x` if `y` is None. `check` turns a batch of either into checked tensors."""
 
     x: Any
@@ -34,7 +34,7 @@ class Source:
     check: streams.Check
 
 
-class Fitting:
+class Fitter:
     """Trains networks and heads on one checked training set, and collects their `history`.
 
     Regression targets are standardised for training. `units` holds their mean and standard deviation.
@@ -42,11 +42,11 @@ class Fitting:
 
     def __init__(
         self,
-        data: Source,
+        data: DataSource,
         regression: bool,
         recipe: Recipe,
         device: torch.device,
-        validation: Source | None = None,
+        validation: DataSource | None = None,
         patience: int | None = None,
         loss: Callable[[Tensor, Tensor], Tensor] | None = None,
     ) -> None:
@@ -84,9 +84,9 @@ class Fitting:
         self.x, self.y = x, self._standardised(y)
 
     def train_network(self, net: nn.Module, seed: int, name: str, method: Method = PLAIN) -> None:
-        self.train_heads(nn.Sequential(), [Trainee(net, 0, seed, name)], method)
+        self.train_heads(nn.Sequential(), [MemberToTrain(net, 0, seed, name)], method)
 
-    def train_heads(self, trunk: nn.Module, members: Sequence[Trainee], method: Method = PLAIN) -> None:
+    def train_heads(self, trunk: nn.Module, members: Sequence[MemberToTrain], method: Method = PLAIN) -> None:
         if not members:
             return
         trainer = Trainer(trunk, members[0].head, self.x, self.y, self.recipe, self.device, method, stream=self.stream)
@@ -105,7 +105,7 @@ class Fitting:
         y = torch.cat([targets for _, targets in sample]).cpu()
         skills = []
         for head in heads[:2]:
-            member = Frozen(nn.Sequential(trunk, head), sample[0][0][:2], self.device)
+            member = FrozenModule(nn.Sequential(trunk, head), sample[0][0][:2], self.device)
             outputs = torch.cat([member.over(x) for x, _ in sample]).cpu().double()
             if units is None:
                 found, truth = outputs.softmax(1), F.one_hot(y, outputs.shape[1]).double()
@@ -122,7 +122,7 @@ class Fitting:
                 'inflate the uncertainty. To train it too, on the same trunk, pass pretrained="trunk".'
             )
 
-    def _validation_batches(self, validation: Source) -> ValidationBatches:
+    def _validation_batches(self, validation: DataSource) -> ValidationBatches:
         prepare = partial(self._prepare, validation.check)
         try:
             if validation.y is None:

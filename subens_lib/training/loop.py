@@ -14,8 +14,8 @@ from ..cutting.heads import frozen_statistics
 from ..metrics.pooling import mean_and_variance
 from ..support.runtime import derive_seed, in_layout, prefer_channels_last, seeded, set_layout
 from .batches import Batches
+from .monitoring import EpochMonitor, Loss
 from .recipe import Recipe
-from .watching import EpochMonitor, Loss
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..cutting.cuts import Parts
-from ..support.runtime import Frozen, copied, derive_seed
+from ..cutting.cuts import CutNetwork
+from ..support.runtime import FrozenModule, copied, derive_seed
 from . import dropout
 from .batches import rearranged
 from .loop import Loss, checked_loss
@@ -45,7 +45,7 @@ class Method:
         """The number of predictions per example that one trained model gives."""
         return 1
 
-    def build(self, parts: Parts, seed: int, run: int) -> nn.Module:
+    def build(self, parts: CutNetwork, seed: int, run: int) -> nn.Module:
         """Return the model to train, with fresh weights."""
         return parts.fresh_head(seed)
 
@@ -62,7 +62,7 @@ class Method:
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
         """Return the trained model's outputs on `x`, as (samples, N, outputs)."""
-        return Frozen(model, x[:2], device).over(x)[None]
+        return FrozenModule(model, x[:2], device).over(x)[None]
 
 
 PLAIN = Method()
@@ -136,7 +136,7 @@ class Joint(Method):
     def samples(self) -> int:
         return self.members
 
-    def build(self, parts: Parts, seed: int, run: int) -> nn.Module:
+    def build(self, parts: CutNetwork, seed: int, run: int) -> nn.Module:
         trunk, first = parts.fresh_parts(seed)
         seeds = [derive_seed(run, parts.name, index) for index in range(1, self.members)]
         return JointNetwork(trunk, [first, *map(parts.fresh_head, seeds)])
@@ -146,7 +146,7 @@ class Joint(Method):
         return lambda outputs, targets: usual(outputs, targets[:, None].expand(outputs.shape[:2])).mean(1)
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
-        return Frozen(model, x[:2], device).over(x).transpose(0, 1)
+        return FrozenModule(model, x[:2], device).over(x).transpose(0, 1)
 
 
 @dataclass(frozen=True)
@@ -169,13 +169,13 @@ class MonteCarlo(Method):
     def samples(self) -> int:
         return self.passes
 
-    def build(self, parts: Parts, seed: int, run: int) -> nn.Module:
+    def build(self, parts: CutNetwork, seed: int, run: int) -> nn.Module:
         trunk, head = parts.fresh_parts(seed)
         return nn.Sequential(trunk, dropout.make_random(head, self.kind, self.p, takes_pixels=parts.name == "DE"))
 
     def outputs(self, model: nn.Module, x: Tensor, device: torch.device, seed: int) -> Tensor:
         trunk, head = model.children()
-        features = Frozen(trunk, x[:2], device).over(x, keep_on=x.device)
+        features = FrozenModule(trunk, x[:2], device).over(x, keep_on=x.device)
         return dropout.sample(head, features, self.passes, seed, device)
 
 
@@ -186,7 +186,7 @@ class MonteCarloHead(MonteCarlo):
     def needs_base(self, cut: str) -> bool:
         return True
 
-    def build(self, parts: Parts, seed: int, run: int) -> nn.Module:
+    def build(self, parts: CutNetwork, seed: int, run: int) -> nn.Module:
         head = nn.Sequential(parts.fresh_head(seed))
         return dropout.make_random(head, self.kind, self.p, takes_pixels=parts.name == "DE")
 
@@ -210,7 +210,7 @@ class Wider(Method):
 
 
 @dataclass(frozen=True)
-class Own(Method):
+class UserMethod(Method):
     """A user's method (docs/extending.md). `given` has `start(head, base)`, `loss(outputs, targets)` or both."""
 
     name: str

@@ -8,43 +8,43 @@ from typing import Literal
 from torch import Tensor, nn
 
 from ..cutting import heads
-from ..cutting.dissecting import Anatomy
+from ..cutting.preparation import NetworkInfo
 from ..support.runtime import copied, evaluating
 from . import methods
-from .fitting import Fitting
+from .fitting import Fitter
 from .recipe import Recipe
-from .trainer import Trainee
+from .trainer import MemberToTrain
 
 log = logging.getLogger("subens")
 
 
-def recipe_for(anatomy: Anatomy, recipe: Recipe | None, epochs: int = Recipe.epochs) -> Recipe:
+def recipe_for(network_info: NetworkInfo, recipe: Recipe | None, epochs: int = Recipe.epochs) -> Recipe:
     if not isinstance(recipe, Recipe | None):
         raise TypeError(f"recipe must be a Recipe, such as Recipe(epochs=5), not {recipe!r}")
     if recipe is None:
-        return Recipe(3, 32, name="finetune") if anatomy.is_transformer else Recipe(epochs)
-    if anatomy.is_transformer and (recipe.lr or 0) > 1e-3:
+        return Recipe(3, 32, name="finetune") if network_info.is_transformer else Recipe(epochs)
+    if network_info.is_transformer and (recipe.lr or 0) > 1e-3:
         log.warning('A learning rate of %g can destroy a pretrained model. Try Recipe(name="finetune").', recipe.lr)
     return recipe
 
 
 @dataclass(frozen=True)
 class Phases:
-    anatomy: Anatomy
+    network_info: NetworkInfo
     pretrained: bool | Literal["trunk"]
     joint: bool
     repel: bool
     warm_start: bool
 
     def check(self, example: Tensor, regression: bool, members: int) -> None:
-        ending = self.anatomy.ending
+        ending = self.network_info.ending
         if isinstance(self.pretrained, str) and self.pretrained != "trunk":
             raise ValueError(f'pretrained must be True, False or "trunk", not {self.pretrained!r}')
         if self.joint and (self.pretrained or self.repel):
             raise ValueError("joint trains the trunk and every head at once, so it cannot go with pretrained or repel")
         if self.repel and (regression or example.ndim != 4):
             raise ValueError("repel needs a classifier of images, (N, C, H, W)")
-        if ending and regression and (members > 1 or self.anatomy.new_layer or not self.pretrained):
+        if ending and regression and (members > 1 or self.network_info.new_layer or not self.pretrained):
             raise ValueError(
                 f"the network ends in {ending}, so it cannot reach all of the standardised targets: "
                 "remove that last function"
@@ -56,8 +56,8 @@ class Phases:
         """Return copies of the trunk and of member 1's head. Only the weights to be trained require gradients."""
         trunk, first = copied(trunk), heads.ensure_trainable(copied(first))
         for name, weight in trunk.named_parameters():
-            weight.requires_grad_(not self.pretrained and name not in self.anatomy.frozen_in_trunk)
-        is_kept = self.anatomy.head_is_frozen or (self.pretrained and not self.anatomy.new_layer)
+            weight.requires_grad_(not self.pretrained and name not in self.network_info.frozen_in_trunk)
+        is_kept = self.network_info.head_is_frozen or (self.pretrained and not self.network_info.new_layer)
         if is_kept and self.pretrained != "trunk":
             first.requires_grad_(False)
         return trunk, first
@@ -68,11 +68,11 @@ class Phases:
         if not self.warm_start:
             return [heads.fresh(first, seed, init) for seed in seeds]
         with evaluating(trunk):
-            new = heads.last_layer(first, trunk(example.clone())) if self.anatomy.new_layer else None
+            new = heads.last_layer(first, trunk(example.clone())) if self.network_info.new_layer else None
         return [heads.warm(first, new, seed, init) for seed in seeds]
 
-    def train(self, fitter: Fitting, trunk: nn.Module, members: Sequence[nn.Module], seeds: Sequence[int]) -> None:
-        first, *others = (Trainee(head, i, seeds[i], f"member {i + 1}") for i, head in enumerate(members))
+    def train(self, fitter: Fitter, trunk: nn.Module, members: Sequence[nn.Module], seeds: Sequence[int]) -> None:
+        first, *others = (MemberToTrain(head, i, seeds[i], f"member {i + 1}") for i, head in enumerate(members))
         if self.joint:
             network = methods.JointNetwork(trunk, members)
             fitter.train_network(network, first.seed, "the joint ensemble", methods.Joint(len(members)))

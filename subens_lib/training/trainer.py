@@ -16,13 +16,13 @@ from torch import Tensor, nn
 
 from ..cutting import replaying, stacks
 from ..cutting.tracing import as_layer_list
-from ..support.runtime import Frozen, copied, seeded
+from ..support.runtime import FrozenModule, copied, seeded
 from . import graphs
 from .batches import MirroredBatches, StreamBatches, TensorBatches
 from .loop import Checkpoint, Loss, train
 from .methods import PLAIN, Method
+from .monitoring import EpochMonitor, History, ValidationBatches
 from .recipe import Recipe
-from .watching import EpochMonitor, History, ValidationBatches
 
 FEATURE_BYTES = 3 * 2**30
 """The default limit on the cached features. Beyond it, the trunk runs again for each batch."""
@@ -32,7 +32,7 @@ STACK_PARAMETERS = 100_000
 """Larger heads are not stacked. Their time goes into arithmetic, and stacking only saves the overhead of calls."""
 
 
-class Trainee(NamedTuple):
+class MemberToTrain(NamedTuple):
     head: nn.Module
     index: int  # type: ignore[assignment]
     seed: int
@@ -70,7 +70,7 @@ class Trainer:
         layers = as_layer_list(copied(head)) if is_traced else []
         # Pooling and flattening at the start of a head have no weights, so these `shared` layers join the trunk.
         self.shared = next((i for i, layer in enumerate(layers) if not stacks.per_channel(layer)), 0)
-        self.trunk = Frozen(nn.Sequential(trunk, *layers[: self.shared]), x[:2], device)
+        self.trunk = FrozenModule(nn.Sequential(trunk, *layers[: self.shared]), x[:2], device)
         self.no_trunk = not self.shared and isinstance(trunk, nn.Sequential) and not len(trunk)
 
         feature = self.trunk(x[:2].clone())
@@ -134,7 +134,7 @@ class Trainer:
             return index - (index - 1) % STACK_SIZE
         return index
 
-    def models(self, group: Sequence[Trainee]) -> list[list[int]]:
+    def models(self, group: Sequence[MemberToTrain]) -> list[list[int]]:
         """For each model that `train` will run, list the positions in `group` of its members. A stack has several."""
         positions = list(range(len(group)))
         return [positions] if self.stacks and group[0].index else [[position] for position in positions]
@@ -143,7 +143,7 @@ class Trainer:
         """Return `head` without the leading layers that have been moved into the trunk."""
         return nn.Sequential(*as_layer_list(head)[self.shared :]) if self.shared else head
 
-    def train(self, group: Sequence[Trainee], loss: Loss, checkpoints: Sequence[Checkpoint] = ()) -> History:
+    def train(self, group: Sequence[MemberToTrain], loss: Loss, checkpoints: Sequence[Checkpoint] = ()) -> History:
         """Train members of one group in place. `checkpoints` is empty, or has one for each entry of `models(group)`."""
         saved: Sequence[Checkpoint | None] = checkpoints or [None] * len(group)
         if self.stacks and group[0].index:
@@ -164,7 +164,7 @@ class Trainer:
             history += monitor.rows(index)
         return history
 
-    def _train_stack(self, group: Sequence[Trainee], loss: Loss, checkpoint: Checkpoint | None) -> History:
+    def _train_stack(self, group: Sequence[MemberToTrain], loss: Loss, checkpoint: Checkpoint | None) -> History:
         members = {(member.index - 1) % STACK_SIZE: member for member in group}
         layers = {slot: as_layer_list(member.head)[self.shared :] for slot, member in members.items()}
         # A slot without a member is filled with the first member of the group, and its result is discarded.

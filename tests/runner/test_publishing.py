@@ -154,7 +154,7 @@ def test_dropout_is_tuned_on_the_published_trunk(newly_trained):
 
 def test_a_tuning_runs_the_trunk_no_more_often_for_more_values_of_p(monkeypatch):
     publish("hold_out=false")
-    tuning, over, images = FILE.with_stem("08_dropout_tuning"), runtime.Frozen.over, []
+    tuning, over, images = FILE.with_stem("08_dropout_tuning"), runtime.FrozenModule.over, []
 
     def watched(self, x, keep_on=None):
         if x.shape[1:] == (1, 8, 8):
@@ -169,7 +169,7 @@ def test_a_tuning_runs_the_trunk_no_more_often_for_more_values_of_p(monkeypatch)
         scores = pd.read_csv("runs/t/08_dropout_tuning/metrics.csv")
         return list(images), scores.query("variant == 'p=0.5'")["nll"].tolist()
 
-    monkeypatch.setattr(runtime.Frozen, "over", watched)
+    monkeypatch.setattr(runtime.FrozenModule, "over", watched)
     passes, scores = tune([0.5])
     assert passes.count(130) == passes.count(60) == 1 and scores  # the training set and the test set
     assert tune([0.1, 0.3, 0.5]) == (passes, scores)

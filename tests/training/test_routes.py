@@ -9,11 +9,11 @@ from torch import nn
 
 from subens_lib import Recipe, SubEnsemble, models
 from subens_lib.cutting import cuts, heads
-from subens_lib.support.runtime import Frozen
+from subens_lib.support.runtime import FrozenModule
 from subens_lib.training import graphs
 from subens_lib.training.batches import TensorBatches
 from subens_lib.training.loop import cross_entropy, train
-from subens_lib.training.trainer import Trainee, Trainer
+from subens_lib.training.trainer import MemberToTrain, Trainer
 
 CPU = torch.device("cpu")
 
@@ -36,11 +36,18 @@ def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limi
     trunk, head = cuts.split(net.double(), cut, x)
     trainer = Trainer(trunk, head, x, y, recipe, CPU)
     assert (trainer.caches, trainer.stacks) == route
-    group = [Trainee(heads.fresh(head, i, None), i, i, "a head") for i in (1, 2)]
+    group = [MemberToTrain(heads.fresh(head, i, None), i, i, "a head") for i in (1, 2)]
     trainer.train(group, cross_entropy)
     for trainee in group:
         plain = heads.fresh(head, trainee.seed, None)
-        train(plain, TensorBatches(x, y, recipe, Frozen(trunk, x, CPU)), recipe, cross_entropy, trainee.seed, ["plain"])
+        train(
+            plain,
+            TensorBatches(x, y, recipe, FrozenModule(trunk, x, CPU)),
+            recipe,
+            cross_entropy,
+            trainee.seed,
+            ["plain"],
+        )
         features = trunk.eval()(x)
         torch.testing.assert_close(trainee.head.eval()(features), plain(features), atol=1e-5, rtol=0)
         assert not torch.allclose(heads.fresh(head, trainee.seed, None).eval()(features), plain(features), atol=0.05)

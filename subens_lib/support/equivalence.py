@@ -31,7 +31,7 @@ def dry_run(module: nn.Module, x: Tensor, training: bool = False, seed: int = 0)
                 buffer.data = buffers[name]
 
 
-def probes(example: Tensor) -> list[Tensor]:
+def probe_inputs(example: Tensor) -> list[Tensor]:
     """Return the example and, if it holds floats, a noisy copy. An example of zeros would hide most differences."""
     if not example.is_floating_point():
         return [example]

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from . import inputs, meaning, streams
+from . import inputs, schema, streams
 from .encoding import positions
-from .meaning import Meaning
 from .named import labels_in
+from .schema import Schema
 from .tables import Table
 
 log = logging.getLogger("subens")
@@ -33,7 +33,7 @@ def unpacked(x: Any, y: Any) -> tuple[Any, Any]:
     return x, y
 
 
-def after_fit(known: Meaning, given: Meaning, keeps_trunk: bool, keeps_first: bool, regression: bool) -> Meaning:
+def schema_after_fit(known: Schema, given: Schema, keeps_trunk: bool, keeps_first: bool, regression: bool) -> Schema:
     """Return the column and class names that an ensemble has after `fit`, from its own (`known`) and the data's.
 
     Names keep their positions if the data has the same ones, or if the weights that depend on them are kept.
@@ -52,14 +52,14 @@ def after_fit(known: Meaning, given: Meaning, keeps_trunk: bool, keeps_first: bo
     return replace(new, classes=given.classes)
 
 
-class Intake:
+class DataMatcher:
     """Prepares data for one ensemble. `known` has the ensemble's names, and `given` has those of the data.
 
     `classes` is the number of classes, or None in regression. `can_take` tests whether the network runs on a batch.
     """
 
     def __init__(
-        self, example: Tensor, classes: int | None, known: Meaning, given: Meaning, can_take: Callable[[Tensor], bool]
+        self, example: Tensor, classes: int | None, known: Schema, given: Schema, can_take: Callable[[Tensor], bool]
     ) -> None:
         self.example = example
         self.classes = classes
@@ -130,13 +130,13 @@ class Intake:
                 )
                 self.given = replace(self.given, classes=None)
             return inputs.as_targets(y, rows, None, "y", row)
-        if known and (meaning.is_text(y) or (isinstance(y, pd.Series) and (meaning.labels_of(y, known) >= 0).all())):
+        if known and (schema.is_text(y) or (isinstance(y, pd.Series) and (schema.labels_of(y, known) >= 0).all())):
             names = np.asarray(y).reshape(-1)
-            y = meaning.labels_of(y, known)
+            y = schema.labels_of(y, known)
         elif known and given and given != known:
             labels = inputs.as_targets(y, rows, len(given), "y", row).numpy()
             names = np.array(given)[labels]
-            y = meaning.labels_of(given, known)[labels]
+            y = schema.labels_of(given, known)[labels]
         else:
             return inputs.as_targets(y, rows, self.classes, "y", row)
         if (y < 0).any():

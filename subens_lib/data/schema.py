@@ -17,7 +17,7 @@ log = logging.getLogger("subens")
 
 
 @dataclass(frozen=True)
-class Meaning:
+class Schema:
     """The names and reading options of a data set or an ensemble. A field that is not known is None."""
 
     columns: list[str] | None = None
@@ -46,27 +46,27 @@ class Meaning:
         return tensor
 
 
-def of(data: Any, y: Any = None) -> Meaning:
+def of(data: Any, y: Any = None) -> Schema:
     """Collect the names that come with inputs, a data set or an ensemble, and with the targets `y`."""
     if y is not None:
         return of(data) | _of_targets(y)
     if isinstance(data, Tensor):
-        return Meaning.from_json(vars(data).get(_TAG, {}))
+        return Schema.from_json(vars(data).get(_TAG, {}))
     if isinstance(data, pd.DataFrame):
         is_named = all(isinstance(name, str) for name in data.columns)
-        return Meaning(columns=list(data.columns) if is_named else None)
+        return Schema(columns=list(data.columns) if is_named else None)
     if isinstance(data, DataLoader | Subset):
         return of(data.dataset)
     if isinstance(data, TensorDataset):
         return of(*data.tensors[:2])
     if isinstance(data, ConcatDataset):
         return _of_several([of(part) for part in data.datasets])
-    if isinstance(own := getattr(data, "_meaning", None), Meaning):
+    if isinstance(own := getattr(data, "_schema", None), Schema):
         return own
     classes = getattr(data, "classes", None)  # as torchvision's data sets have them
     if isinstance(data, Dataset) and isinstance(classes, list) and not getattr(data, "target_transform", None):
-        return Meaning(classes=[str(name) for name in classes])
-    return Meaning()
+        return Schema(classes=[str(name) for name in classes])
+    return Schema()
 
 
 def is_text(y: Any) -> bool:
@@ -84,15 +84,15 @@ def labels_of(y: Any, classes: list[str]) -> np.ndarray:
     return np.array(found, dtype=np.int64)[cells.codes]
 
 
-def _of_targets(y: Any) -> Meaning:
+def _of_targets(y: Any) -> Schema:
     if isinstance(y, Tensor):
-        return Meaning(classes=of(y).classes)
+        return Schema(classes=of(y).classes)
     if not is_text(y):
-        return Meaning()
-    return Meaning(classes=sorted({text_of(label) for label in np.asarray(y).flat} - {""}))
+        return Schema()
+    return Schema(classes=sorted({text_of(label) for label in np.asarray(y).flat} - {""}))
 
 
-def _of_several(parts: list[Meaning]) -> Meaning:
+def _of_several(parts: list[Schema]) -> Schema:
     for key in ("columns", "classes"):
         named = [getattr(part, key) for part in parts if getattr(part, key)]
         if other := next((names for names in named if names != named[0]), None):
@@ -102,5 +102,5 @@ def _of_several(parts: list[Meaning]) -> Meaning:
                 named[0][:10],
                 other[:10],
             )
-            return Meaning()
+            return Schema()
     return parts[0]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from ..data.named import Named
-from ..support.proofs import agree, dry_run, probes
+from ..data.named import NamedTensors
+from ..support.equivalence import agree, dry_run, probe_inputs
 from . import adapting, cuts, flops, heads, replaying
 
 
@@ -14,7 +14,7 @@ class Untraced(str):
 
 
 @dataclass
-class Anatomy:
+class NetworkInfo:
     """Facts about a cut network that training and prediction need."""
 
     cut: str | None
@@ -35,7 +35,7 @@ class Anatomy:
     """Whether a row's outputs depend on the others in its batch."""
 
 
-def dissect(
+def prepare_network(
     net: nn.Module,
     cut: cuts.Cut,
     example: Tensor,
@@ -43,9 +43,9 @@ def dissect(
     classes: int | None,
     seed: int,
     init: heads.Init | None,
-) -> tuple[nn.Module, nn.Module, Anatomy]:
+) -> tuple[nn.Module, nn.Module, NetworkInfo]:
     adapted = adapting.adapt(net, example, classifies=not regression)
-    if isinstance(adapted.net, adapting.ByHand):
+    if isinstance(adapted.net, adapting.ManualCut):
         name = None
         trunk, head = adapted.net.ends
         if not set(head.parameters()) or set(head.parameters()) & set(trunk.parameters()):
@@ -56,7 +56,7 @@ def dissect(
     if not set(head.parameters()):
         raise ValueError("the network has no weights")
     trunk_flops, features = flops.count(trunk, example)
-    if not isinstance(features, Tensor | Named | replaying.Features):
+    if not isinstance(features, Tensor | NamedTensors | replaying.Features):
         raise TypeError(f"the trunk must give one tensor, not a {type(features).__name__}")
     outputs = 2 if regression else classes or adapted.outputs
     if outputs < 2:
@@ -67,7 +67,7 @@ def dissect(
     if new_layer:
         head = heads.replace_last_layer(head, features, outputs, seed, init)
     whole = nn.Sequential(trunk, head)
-    anatomy = Anatomy(
+    network_info = NetworkInfo(
         cut=name,
         outputs=outputs,
         trunk_flops=trunk_flops,
@@ -80,7 +80,7 @@ def dissect(
         takes_one_row=_takes_one_row(whole, example),
         mixes_rows=_mixes_rows(whole, example),
     )
-    return trunk.requires_grad_(False), heads.ensure_trainable(head), anatomy
+    return trunk.requires_grad_(False), heads.ensure_trainable(head), network_info
 
 
 def _takes_one_row(net: nn.Module, example: Tensor) -> bool:
@@ -91,7 +91,7 @@ def _takes_one_row(net: nn.Module, example: Tensor) -> bool:
 
 
 def _mixes_rows(net: nn.Module, example: Tensor) -> bool:
-    x = probes(example)[-1]
+    x = probe_inputs(example)[-1]
     try:
         expected = dry_run(net, x)
         found = dry_run(net, x[[0, 1, 0]])[:2]  # the same two rows, in a larger batch
