@@ -144,6 +144,7 @@ def test_finished_training_leaves_no_progress_bar_in_jupyter(tmp_path, monkeypat
 
 def test_init_copies_the_study_and_only_publish_writes_to_figures(tmp_path):
     subens("init", "mine")
+    assert (tmp_path / "mine/docs/api.md").exists()
     with pytest.raises(FileExistsError):
         subens("init", "mine")
     file, published = write_params(tmp_path / "mine/params/t/02_mnist.yaml"), tmp_path / "mine/figures/t/02_mnist"

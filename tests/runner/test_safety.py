@@ -82,3 +82,13 @@ def test_a_name_never_becomes_a_formula():
     assert set(pd.read_csv("runs/t/mine/metrics.csv")["dataset"]) == {"'=1+1"}
     assert set(Results(Path("runs/t/mine")).table("metrics")["dataset"]) == {"=1+1"}
     assert "mathjax_ignore" in pd.DataFrame({"class": ["$5 to $10"]})._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("notebook", "changes", "cause"),
+    [("12_trust", {"cuts": "[SE-1]"}, "cuts must include DE"), ("07_correlation", {"members": 1}, "2 or more")],
+)
+def test_what_a_notebook_cannot_show_is_refused_before_training(notebook, changes, cause):
+    with pytest.raises(ValueError, match=cause):
+        subens("train", write_params(Path(f"p/{notebook}.yaml"), **changes), "--out", "out")
+    assert not Path("store").exists()
