@@ -71,7 +71,9 @@ def gains(view: View, **controls: Any) -> Plot:
         for y, method in enumerate(outputs.methods):
             if method not in at_this_size.index:
                 if m > outputs.members(method):
-                    ax.text(0, y, f" only {outputs.members(method)} members ", color="0.4", ha="right", va="center")
+                    ax.text(0, y, f"only {outputs.members(method)} members ", color="0.4", ha="right", va="center")
+                elif method == against:
+                    ax.text(0, y, "the reference ", color="0.4", ha="right", va="center")
                 continue
             low, value, high = at_this_size.loc[method, ["low", "difference", "high"]]
             width = 4 if method == cut else 1.5
