@@ -125,14 +125,15 @@ class View:
         about, recipe = self.about, self.about["recipe"]
         sentences = [
             self.brief_caption,
-            f"The network is {about['network']}, and it trained by the {recipe['name']} recipe in "
-            f"{recipe['precision']}, with {about['seeds']} seed{'s' * (about['seeds'] != 1)}.",
-            f"The profile is {self.results.provenance['profile']}.",
+            f"The network is named {about['network']}, the recipe is {recipe['name']!r}, and the profile is "
+            f"{self.results.provenance['profile']!r}.",
+            f"The members trained with numbers in {recipe['precision']}.",
+            "The experiment ran once." if about["seeds"] == 1 else f"The experiment ran with {about['seeds']} seeds.",
         ]
         if "ood" in about["notes"]:
             sentences.append(f"The OOD set is {about['notes']['ood']}.")
         if file := about.get("files", {}).get(about["dataset"]):
-            sentences.append(f"The data was read from {file}.")
+            sentences.append(f"The data came from a copy of the data set, in the file {file}.")
         sizes = ", ".join(f"{self.members(method)} for {method}" for method in about["cuts"])
         return " ".join([*sentences, f"The largest M is {sizes}."])
 

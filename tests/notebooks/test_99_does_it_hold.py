@@ -82,8 +82,8 @@ def test_the_verdicts_on_tables_whose_answer_is_known():
     write("01_toy_regression", metrics=pd.DataFrame(nlls))
     checks, verdicts = judged()
 
-    summary = ["verdict", "with_verdict", "checks", "check", "value"]
-    assert verdicts.loc["1a", summary].tolist() == [FAILS, 1, 6, "SE-1, NLL", 0.5]
+    summary = ["verdict", "with_worst_verdict", "checks", "check", "value"]
+    assert verdicts.loc["1a", summary].tolist() == ["mixed", 1, 6, "SE-1, NLL", 0.5]
     assert verdicts.loc["1b", summary[:3]].tolist() == [HOLDS, 4, 4]
     assert "2a" not in verdicts.index  # this is not the paper's network
     assert checks.loc["2b", "value"].tolist() == pytest.approx([0.7, 1.04])
@@ -123,9 +123,10 @@ def test_the_papers_p_is_not_the_best_just_because_it_was_chosen(rivals_low, hig
     write(
         "08_dropout_tuning", choice=pd.DataFrame(rows, columns=["method", "p", "above_best", "low", "high", "chosen"])
     )
-    checks, _ = judged()
+    checks, verdicts = judged()
     assert checks.loc[("6", "MC-Dropout"), ["value", "low", "high", "verdict"]].tolist() == [0, 0, high, verdict]
     assert checks.loc[("6", "MC-DropConnect"), "verdict"] == FAILS
+    assert verdicts.loc["6", "verdict"] == ("mixed" if verdict == HOLDS else FAILS)
 
 
 def test_a_lone_cut_with_two_members_is_compared_only_with_one_network():
