@@ -35,6 +35,7 @@ def test_the_tables_of_members_whose_nll_is_known():
     assert table["ours"].tolist() == pytest.approx([2, 2, 2, math.log(5) / 2], abs=1e-5)
     assert table["the paper"].dropna().to_dict() == {("SE-1", 1): 116.8, ("DE", 1): 2409.7}
     assert page.names["scores"](outputs).loc[("test", "DE"), "coverage"].tolist() == [0, 1]
+    assert page.names["nll_by_seed"](outputs).loc[1].tolist() == pytest.approx([2, 2, math.log(5) / 2], abs=1e-5)
     gains = page.saved_tables["differences"].query("against == 'M = 1'").set_index("method")["difference"]
     assert [gains["SE-1"], gains["DE"]] == pytest.approx([0, math.log(5) / 2 - 2], abs=1e-5)
 

@@ -52,6 +52,8 @@ def test_the_tables_of_members_whose_answers_are_known(known):
     assert gains["difference"].to_dict() == pytest.approx({"SE-1": 0, "DE": 100 * (sum(deep) - sum(one_network)) / 9})
     # Two members this different leave the gain wide open, but not beyond what an accuracy can change by.
     assert gains.loc["DE", ["low", "high"]].tolist() == [-100, 100]
+    alone = known.names["members_alone"](known.names["study"].outputs())
+    assert alone.loc["DE", "member 1"] == pytest.approx(100 * sum(one_network) / 9)
     for panel in known.panels:
         sweep(panel)
 

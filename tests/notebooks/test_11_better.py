@@ -55,6 +55,8 @@ def test_the_tables_of_members_whose_scores_are_known():
     # Nine in ten of the images that stop are right, so their temperature makes the confidence 90%.
     outputs = page.names["study"].outputs()
     assert page.names["early_temperature"](outputs, "DE", 0, 0.2) == pytest.approx(6 / math.log(9), rel=1e-4)
+    stopped = page.names["stopped_images"](outputs).loc["DE, M = 5", "20%"]
+    assert stopped.tolist() == pytest.approx([160, 16, 8, 8, 1 / (1 + math.exp(-6)), 56])
 
     changes = page.saved_tables["ablation"].set_index(["change", "method", "score"])["value"]
     assert changes["exit 20%", "DE", "error_pct"] == pytest.approx(4)

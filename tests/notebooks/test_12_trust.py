@@ -59,6 +59,10 @@ def test_the_tables_of_members_whose_scores_are_known():
     mistakes = page.saved_tables["mistakes"]
     assert set(mistakes["method"]) == {"SE-1"} and mistakes["row"].tolist() == list(range(20))
 
+    # Of the 400 pooled images, 140 give the true class the top probability, and a level of 20% keeps just those.
+    divided = page.names["over_divisions"](page.names["study"].outputs(), level=0.2).iloc[0]
+    assert divided["lowest"] < divided["mean"] == pytest.approx(35, abs=1)
+
     # The conformal threshold is 0.6, so a set holds just the class that has more than that.
     shift = page.saved_tables["shift"].query("members == 3 and kind == 'blur'").set_index(["method", "severity"])
     columns = ["error_pct", "coverage_95%", "size_95%"]
