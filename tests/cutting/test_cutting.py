@@ -28,7 +28,9 @@ def test_the_papers_flops(build, shape, blocks):
 def test_the_papers_speedups(dataset, build):
     net, x = build(), torch.rand(1, 3, 32, 32)
     deep = SubEnsemble(net, "DE", 5, x).flops
-    for row in paper.classification(dataset).query("members == 5").itertuples():
+    rows = paper.classification({"dataset": dataset, "network": build.__name__}).query("members == 5")
+    assert len(rows) >= 3
+    for row in rows.itertuples():
         assert deep / SubEnsemble(net, row.method, 5, x).flops == pytest.approx(row.speedup, abs=0.02)
 
 

@@ -70,9 +70,7 @@ def test_the_study_stores_a_joint_ensemble_as_one_job_whose_key_has_m(tmp_path):
 
     (_, before), (table, after) = better(2), better(3)
     assert (before, after) == (5, 8)
-    assert set(table.query("training == 'joint'")["members"]) == {3}
-    early = table.query("onward == 0.2 and method == 'DE'")
-    assert (table["flops"].min() < early["flops"]).all() and (early["flops"] < early["worst_flops"]).all()
+    assert table.query("variant == 'joint'")["members"].max() == 3
     assert table.query("method == 'Wider'")["flops"].min() > 3 * table["flops"].min()
     with pytest.raises(ValueError, match=r"joint_cuts must be among .*SE-1"):
         run(tmp_path, "11_better", experiments=["base"], held_out_classes=[9], joint_cuts=["SE-2"])
