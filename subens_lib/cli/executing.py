@@ -67,6 +67,8 @@ def _execute(run: NotebookRun) -> NotebookRun:
     resources = {"metadata": {"path": None if study == folders.study() else str(study)}}
     kernel = Config(KernelManager={"transport_encryption": "auto"})  # without it, every kernel prints a warning
     options = {"kernel_name": "python3", "progress_bar": False, "config": kernel, "resources": resources}
+    # A kernel can log its own orderly shutdown as an error. The errors of cells come through papermill all the same.
+    options["extra_arguments"] = ["--log-level=CRITICAL"]
     try:
         papermill.execute_notebook(literal(source), literal(executed), run.settings, **options)
     except papermill.PapermillExecutionError as error:

@@ -42,7 +42,7 @@ def quality(view: View, **controls: Any) -> Plot:
             ax.plot(marks, "D", color=colour(cut), markerfacecolor="none", label="the paper")
             if m in marks:
                 headline += f" The paper has {marks[m]:.2f}{unit}."
-        log_axis(ax, "x", [size for size in (1, 2, 3, 5, 10, 15, 50, 100, 1000) if size <= largest])
+        log_axis(ax, "x", [size for size in (1, 2, 3, 4, 5, 10, 15, 50, 100, 1000) if size <= largest])
         ax.set(xlabel="Number of members, M", ylabel=f"Test {WORDS[score]}")
         legend_beside(ax)
         return headline
