@@ -130,7 +130,7 @@ def test_in_jupyterlab_sliders_move_and_pictures_outlive_the_kernel():
         for _ in range(2):
             lab.press(panel, 0, "ArrowRight")
             pictures.append(panel.locator("img").screenshot())
-        count, caption = panels.count(), "The vertical axis is logarithmic. SVHN"
+        count, caption = panels.count(), "logarithmic axis. SVHN: 30 epochs"
         assert len(set(pictures)) == 3 and "the head is the last 4 blocks" in panel.inner_text()
         assert stills.count() == 0 and notebook.inner_text().count(caption) == 1
         lab.page.evaluate(

@@ -16,8 +16,12 @@ def test_committed_notebooks_show_pictures_and_hold_no_state(path):
     assert cells[0]["metadata"]["tags"] == ["parameters"] and all(cell["execution_count"] for cell in cells)
     assert any("nbval-check-output" in cell["metadata"].get("tags", []) for cell in cells)
     for cell in cells:
-        if re.search(r"^(study\.panel|study\.explore|explore)\(", "".join(cell["source"]), re.MULTILINE):
-            assert any("image/png" in output.get("data", {}) for output in cell["outputs"])
+        source = "".join(cell["source"])
+        has_picture = any("image/png" in output.get("data", {}) for output in cell["outputs"])
+        if "explore(gallery" in source:
+            assert not has_picture  # it would show a data set's images, which the project may not publish
+        elif re.search(r"^(\w+\.panel|\w+\.explore|explore)\(", source, re.MULTILINE):
+            assert has_picture
     assert not [word for word in ("jupyter.widget", "subens-still", str(ROOT), '"stderr"') if word in text]
 
 
