@@ -9,13 +9,14 @@ import torch
 
 from subens_lib.study import folders, provenance
 
-from . import advice, prediction, readers, scaling, sliders, tables, training
+from . import advice, prediction, readers, releases, scaling, sliders, tables, training
 
 PARTS: dict[str, Callable[[], pd.DataFrame]] = {
     "predict": prediction.measure,
     "serving": prediction.serving,
     "pretrained": prediction.pretrained,
     "train": training.cached_features,
+    "command": releases.heads,
     "sharing": training.shared_batches,
     "cuda": training.cuda_graphs,
     "scaling": scaling.measure,

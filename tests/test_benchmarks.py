@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from conftest import ROOT, real_file
 
-from benchmarks import prediction, readers, scaling, tables, training
+from benchmarks import prediction, readers, releases, scaling, tables, training
 from benchmarks.__main__ import PARTS, main
 from subens_lib import models
 
@@ -43,6 +43,13 @@ def test_training_benchmarks(monkeypatch):
     assert (training.cached_features(examples=32, rounds=1)["speedup"] > 0).all()
     assert list(training.shared_batches("digits", examples=128, epochs=1)["batches"]) == ["own", "shared"]
     assert (training.cuda_graphs("cpu", members=1, steps=1)["graphs_ms"] > 0).all()
+
+
+def test_the_command_is_timed_against_the_code_of_a_commit(capfd):
+    if not (ROOT / ".git").exists():
+        pytest.skip("this needs the history")
+    table = releases.heads("HEAD", "params/quick/02_mnist.yaml", ["cuts=SE-1", "epochs=1", "seeds=1"])
+    assert table["speedup"][0] > 0 and capfd.readouterr().out.count("1 members stored, 4 to train") == 2
 
 
 def test_the_readers_are_compared_with_the_plain_calls():

@@ -94,7 +94,7 @@ def choose_worker(devices: str | None, cluster: str | None, cluster_settings: li
         return workers.Cluster(cluster, cluster_settings, (out or folders.runs()) / "cluster")
     if cluster_settings:
         raise ValueError("--cluster-set needs --cluster")
-    return workers.Devices([name.strip() for name in devices.split(",")]) if devices else workers.Worker()
+    return workers.Devices([name.strip() for name in devices.split(",")]) if devices else workers.Cores()
 
 
 def run(
@@ -113,7 +113,7 @@ def run(
     estimate.print_downloads(list(experiments.values()))
     store = Store(folders.store())
     runs = {file: Run(wanted, store, destination.publish_in(file), worker) for file, wanted in experiments.items()}
-    _print_estimate([one for one in runs.values() if one.plans], worker.processes)
+    _print_estimate([one for one in runs.values() if one.plans], worker)
     if dry_run:
         return
     waiting = []
@@ -153,12 +153,13 @@ def rebuild(experiments: dict[Path, Experiment], destination: Destination, retim
         destination.deliver(done.file, done.folder)
 
 
-def _print_estimate(runs: list["Run"], processes: int) -> None:
+def _print_estimate(runs: list["Run"], worker: "Worker") -> None:
     from ..study.estimate import Estimator
 
-    estimator = Estimator(processes)
+    estimator = Estimator(worker)
     for one in runs:
         print(f"{one.experiment.profile}/{one.experiment.name}: {estimator.add(one.lookups())}", flush=True)
     if estimator.total.to_train:
+        processes = estimator.most_processes
         where = "one process" if processes == 1 else f"{processes} processes, as timed"
         print(f"In all, in {where} on {runs[0].plans[0].device}: {estimator.total.work_left}", flush=True)

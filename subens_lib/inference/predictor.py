@@ -1,12 +1,12 @@
 """Computes the members' outputs quickly.
 
-It runs folded copies of the trunk and the heads (see `folding`), with channels last in memory. For small batches and
-for dense heads, it stacks all the heads into one network.
+It runs folded copies of the trunk and the heads (see `cutting.folding`), with channels last in memory. For small
+batches and for dense heads, it stacks all the heads into one network.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 
 import torch
@@ -15,10 +15,10 @@ from torch.fx.passes.shape_prop import ShapeProp
 
 from ..cutting import replaying, stacks
 from ..cutting.adapting import NETWORK_ERRORS
+from ..cutting.folding import ADDITIONS, fast_copy, layer_of
 from ..cutting.preparation import NetworkInfo
 from ..support.equivalence import agree
-from ..support.runtime import AnyModule, copied, evaluating, in_layout, prefer_channels_last, set_layout
-from .folding import ADDITIONS, fold, layer_of
+from ..support.runtime import AnyModule, copied, evaluating, has_hooks, in_layout, set_layout
 
 CHUNK_VALUES = 200_000
 """The number of input values in one chunk on a CPU, which then stays in the cache. A GPU takes eight times as many."""
@@ -59,9 +59,8 @@ class Predictor:
         self.takes_one_row = network_info.takes_one_row
         self.mixes_rows = network_info.mixes_rows
         self.chunk_size = None if self.mixes_rows else _chunk_size(rows)
-        hooked = any(part._forward_hooks or part._forward_pre_hooks for part in owner.modules())
         self.heads: list[nn.Module] = []  # It stays empty if there are no fast copies.
-        if not hooked and not isinstance(trunk, replaying.Trunk):
+        if not has_hooks(owner) and not isinstance(trunk, replaying.Trunk):
             with suppress(*NETWORK_ERRORS):
                 self._prepare(trunk, heads, rows.cpu())
 
@@ -86,8 +85,8 @@ class Predictor:
         return _StackedEnsemble(set_layout(self.trunk, torch.contiguous_format), self.stacked, len(self.heads))
 
     def _prepare(self, trunk: nn.Module, heads: Sequence[nn.Module], rows: Tensor) -> None:
-        self.trunk, self.layout, self.features = _fast_copy(trunk, rows, self.device)
-        copies, layouts, _ = zip(*(_fast_copy(head, self.features, self.device) for head in heads), strict=True)
+        self.trunk, self.layout, self.features = fast_copy(trunk, rows, self.device)
+        copies, layouts, _ = zip(*(fast_copy(head, self.features, self.device) for head in heads), strict=True)
         self.convolves = any(weight.ndim > 2 for weight in heads[0].parameters())
         if len(set(layouts)) == 1:
             self.heads = list(copies)
@@ -151,19 +150,6 @@ def _by_member(side_by_side: Tensor, members: int) -> Tensor:
 
 def _on_cpu(module: AnyModule) -> AnyModule:
     return module if all(weight.is_cpu for weight in module.parameters()) else copied(module).cpu()
-
-
-def _fast_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple[nn.Module, torch.memory_format, Tensor]:
-    """Return the fastest copy of `module` that gives its outputs on `rows`, that copy's layout, and those outputs."""
-    plain = copied(module).cpu().eval().requires_grad_(False)
-    expected = plain(rows.clone())
-    for make in (partial(fold, example=rows), copied):
-        with suppress(*NETWORK_ERRORS):
-            fast = make(plain)
-            layout = prefer_channels_last(fast, rows.clone(), device)
-            if agree(fast(in_layout(rows.clone(), layout)), expected):
-                return fast.to(device), layout, expected
-    return plain.to(device), torch.contiguous_format, expected
 
 
 def _stack(heads: Sequence[fx.GraphModule], features: Tensor) -> fx.GraphModule | None:

@@ -29,7 +29,7 @@ def train(name: str, settings: Settings, is_whole_file: bool) -> Path:
         raise ValueError(f"{SOURCE}: profile must be one of {profiles}, not {settings['profile']!r}")
     estimate.print_downloads([wanted])
     run = Run(wanted, Store(folders.store()))
-    print(estimate.Estimator().add(run.lookups()), flush=True)
+    print(estimate.Estimator(run.worker).add(run.lookups()), flush=True)
     return run.finish(Path(wanted.settings.get("out") or folders.runs()))
 
 

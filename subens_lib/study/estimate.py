@@ -21,6 +21,7 @@ from .experiment import Experiment
 from .lookup import MemberLookup
 from .networks import Network
 from .plan import Member, Plan
+from .workers import Worker
 
 TRIALS = 3
 STEPS_IN_A_TRIAL = 4
@@ -88,12 +89,13 @@ class Estimate:
 class Estimator:
     """Estimates several experiments in turn. A member that they share counts once in `total`.
 
-    `processes` is how many will train side by side, each with its share of this process's threads.
+    `worker` is what will train the members. The attribute `most_processes` is the most that it will run side by side.
     """
 
-    def __init__(self, processes: int = 1) -> None:
+    def __init__(self, worker: Worker) -> None:
         self.total = Estimate()
-        self._processes = processes
+        self.most_processes = 1
+        self._worker = worker
         self._counted: set[str] = set()
         self._step_times: dict[tuple[object, ...], float] = {}
 
@@ -104,9 +106,12 @@ class Estimator:
             estimate.stored += len(lookup.plan.members)
             for phase in lookup.remaining():
                 estimate.stored -= len(phase)
-                times = [self._add_job(lookup, job, estimate) for job in jobs.group_into_jobs(lookup.plan, phase)]
+                processes = self._worker.processes(lookup.plan, phase)
+                self.most_processes = max(self.most_processes, processes)
+                with _threads(max(1, torch.get_num_threads() // processes)):
+                    times = [self._add_job(lookup, job, estimate) for job in jobs.group_into_jobs(lookup.plan, phase)]
                 # One job cannot be split between processes.
-                estimate.seconds += max([sum(times) / self._processes, *times])
+                estimate.seconds += max([sum(times) / processes, *times])
         for name, value in vars(estimate).items():
             setattr(self.total, name, getattr(self.total, name) + value)
         return estimate
@@ -135,7 +140,8 @@ class Estimator:
         member = job[0]
         real = jobs.trainer_for(plan, member)
         is_stacked = real.stacks and member.index > 0
-        key = (plan.network.name, member.parts.name, type(member.method), is_stacked, plan.recipe, plan.device)
+        hardware = (plan.device, torch.get_num_threads())
+        key = (plan.network.name, member.parts.name, type(member.method), is_stacked, plan.recipe, hardware)
         if key not in self._step_times:
             trial = jobs.trainer_for(plan, member, rows=plan.data.train[: STEPS_IN_A_TRIAL * plan.recipe.batch_size])
             trial.recipe = replace(plan.recipe, epochs=1, lr=1e-6)  # so low that the trial cannot diverge
@@ -143,12 +149,11 @@ class Estimator:
             trial.stacks = real.stacks
             trial.graphs = False
             times = []
-            with _threads(max(1, torch.get_num_threads() // self._processes)):
-                for _ in range(TRIALS):
-                    head = member.method.start(member.untrained(), plan.network.net)  # a user's loss may need this
-                    began = time.perf_counter()
-                    trial.train([MemberToTrain(head, int(is_stacked), 0, "a trial")], LOSSES[plan.data.task])
-                    times.append(time.perf_counter() - began)
+            for _ in range(TRIALS):
+                head = member.method.start(member.untrained(), plan.network.net)  # a user's loss may need this
+                began = time.perf_counter()
+                trial.train([MemberToTrain(head, int(is_stacked), 0, "a trial")], LOSSES[plan.data.task])
+                times.append(time.perf_counter() - began)
             # The first trial warms up, and another program can slow any of them, so the fastest one counts.
             self._step_times[key] = min(times) / len(trial.batches)
         return self._step_times[key] * (1 if is_stacked else len(job))

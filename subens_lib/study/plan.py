@@ -19,7 +19,7 @@ from .member_files import Ensemble, base_slot
 from .networks import Network
 
 TRAINING_VERSION = 1
-"""Raise this when a change to the code alters what training gives, so that no stored member is reused."""
+"""Raise this when a change to the code alters training by more than rounding, so that no stored member is reused."""
 
 
 @dataclass(frozen=True)

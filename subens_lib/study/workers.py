@@ -1,11 +1,15 @@
-"""Where members train: in this process, in one process for each device, or on a Slurm cluster through submitit."""
+"""Where members train: in this process, in a process for each core or device, or on a Slurm cluster."""
 
+import ctypes
 import logging
 import multiprocessing
 import os
+import platform
 import re
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +28,10 @@ from .store import Store
 
 LOCAL_AT_ONCE = 4
 """The most processes that `--cluster local` runs at once. Each holds its own copy of the data."""
+LONG_RUN_FLOPS = 1e13
+"""Below this many FLOPs in the members' forward passes, starting more processes would cost more than it saves."""
+PROCESS_BYTES = 2**31
+"""An allowance for a process's torch and its batches. Its data and its cached features come on top."""
 log = logging.getLogger("subens")
 
 
@@ -74,12 +82,37 @@ class Worker:
 
     local_device: str | None = None
     """The device that this process uses, if not the one that the parameters name."""
-    processes = 1
-    """How many processes of this machine train side by side."""
+
+    def processes(self, plan: Plan, members: Sequence[Member]) -> int:
+        """How many processes of this machine will train `members` side by side."""
+        return 1
 
     def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
         """Train and score `members`, and return when all of them are in the store."""
         jobs.finish_members(lookup, members)
+
+
+class Cores(Worker):
+    """Starts a process for each core if a run on the CPU is long. That is faster than one process with many threads."""
+
+    def processes(self, plan: Plan, members: Sequence[Member]) -> int:
+        examples = plan.recipe.epochs * len(plan.data.train)
+        head_flops = sum(member.parts.costs[1] for member in members)
+        if plan.device.type != "cpu" or examples * head_flops < LONG_RUN_FLOPS:
+            return 1
+        # Each process holds its own data and features. Together they may fill half of the machine's memory.
+        data_bytes = sum(split.x.nbytes for split in (plan.data.train, *plan.data.sets.values()))
+        feature_bytes = plan.config.feature_gib * 2**30 if any(member.base for member in members) else 0
+        fit_in_memory = int(_memory_bytes() / 2 / (PROCESS_BYTES + data_bytes + feature_bytes))
+        return max(1, min(torch.get_num_threads(), fit_in_memory, len(jobs.group_into_jobs(plan, members))))
+
+    def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
+        if (count := self.processes(lookup.plan, members)) > 1:
+            try:
+                return Devices(["cpu"] * count).finish(lookup, members)
+            except BrokenProcessPool:  # a container may allow less memory than its machine has
+                log.warning("A training process was killed, perhaps for lack of memory. One process will do the rest.")
+        return super().finish(lookup, members)
 
 
 class Devices(Worker):
@@ -88,13 +121,15 @@ class Devices(Worker):
     def __init__(self, names: list[str]) -> None:
         self.names = [str(pick_device(name)) for name in names]
         self.local_device = self.names[0]
-        self.processes = len(names)
+
+    def processes(self, plan: Plan, members: Sequence[Member]) -> int:
+        return len(self.names)
 
     def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
         count = len(self.names)
         # With CUDA graphs a process takes up to 15 members at once, which would leave none for the others.
         shares = [members[i::count] if lookup.plan.config.cuda_graphs else members for i in range(count)]
-        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_process) as pool:
             futures = []
             for name, share in zip(self.names, shares, strict=True):
                 job = _make_job(lookup, share)
@@ -102,6 +137,27 @@ class Devices(Worker):
                 futures.append(pool.submit(replace(job, config=replace(job.config, device=name), threads=threads)))
             for future in futures:
                 future.result()
+
+
+def _memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _start_process() -> None:
+    """Prepare a training process. It must stop if the command that started it is killed."""
+
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory for the next training step, which is faster than asking Linux for it again.
+        trim_threshold, mmap_threshold = -1, -3  # the names of these options in `man mallopt`
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 class Cluster(Worker):

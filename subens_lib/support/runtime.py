@@ -35,6 +35,11 @@ def copied(module: AnyModule) -> AnyModule:
         raise TypeError(f"the network cannot be copied ({error}): keep that object outside it") from error
 
 
+def has_hooks(module: nn.Module) -> bool:
+    """Whether any submodule has a forward hook, which a rewritten copy might skip."""
+    return any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
+
+
 def chunks(rows: int, size: int) -> list[slice]:
     """Split rows into slices. A lone last row joins the slice before, because `squeeze()` breaks on a batch of one."""
     starts = range(0, max(rows - 1, min(rows, 1)), size)
@@ -71,6 +76,11 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, mode in modes:
             part.training = mode
+
+
+def in_precision(precision: str, device: torch.device) -> torch.autocast:
+    """Inside a `with` block, use mixed precision if `precision` is "bfloat16". CUDA graphs need its cache to be off."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16", cache_enabled=False)
 
 
 def prefer_channels_last(module: nn.Module, example: Tensor, device: torch.device | None = None) -> torch.memory_format:

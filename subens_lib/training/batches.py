@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..data.streams import Check, pairs
-from ..support.runtime import FrozenModule, as_input, derive_seed
+from ..support.runtime import FrozenModule, as_input, derive_seed, in_precision
 from .recipe import Recipe
 
 
@@ -47,7 +47,8 @@ class TensorBatches:
         x = self.x[plan[:, 0]]
         if self.recipe.augments:
             x = augment(x, plan[:, 1], plan[:, 2:])
-        x = as_input(x) if self.trunk is None else self.trunk(x)
+        with in_precision(self.recipe.precision, self.x.device):
+            x = as_input(x) if self.trunk is None else self.trunk(x)
         return x, self.y[plan[:, 0]]
 
     def epoch(self, seed: int, number: int) -> Iterator[tuple[Tensor, Tensor]]:

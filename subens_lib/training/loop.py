@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from ..cutting.heads import frozen_statistics
 from ..metrics.pooling import mean_and_variance
-from ..support.runtime import derive_seed, in_layout, prefer_channels_last, seeded, set_layout
+from ..support.runtime import derive_seed, in_layout, in_precision, prefer_channels_last, seeded, set_layout
 from .batches import Batches
 from .monitoring import EpochMonitor, Loss
 from .recipe import Recipe
@@ -94,7 +94,7 @@ def learn(
     model: nn.Module, optimiser: torch.optim.Optimizer, x: Tensor, y: Tensor, loss: Loss, recipe: Recipe
 ) -> Tensor:
     """Take one optimiser step on one batch, and return each member's mean loss."""
-    with torch.autocast(y.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16", cache_enabled=False):
+    with in_precision(recipe.precision, y.device):
         outputs = model(x)
     losses = loss(outputs.float(), y).mean(0)
     optimiser.zero_grad()

@@ -1,8 +1,9 @@
 """Trains members, for `fit` and for the study alike. A whole network is treated as a head on an empty trunk.
 
-There are two speed-ups. Unless images are shifted, the trunk's features are computed once and cached. If there is no
-augmentation at all, small dense heads are stacked and train as one model. The choice depends only on the head, the
-recipe and the size of the data. So a member is the same whatever M is, and whichever other members train with it.
+There are three speed-ups. Unless images are shifted, the trunk's features are computed once and cached. Otherwise the
+trunk runs for each batch, with its batch norm folded into its convolutions. If there is no augmentation at all, small
+dense heads are stacked and train as one model. The choice depends only on the head, the recipe and the size of the
+data. So a member is the same whatever M is, and whichever other members train with it.
 """
 
 import math
@@ -15,8 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from ..cutting import replaying, stacks
+from ..cutting.folding import fast_copy
 from ..cutting.tracing import as_layer_list
-from ..support.runtime import FrozenModule, copied, seeded
+from ..support.runtime import FrozenModule, as_input, copied, has_hooks, seeded
 from . import graphs
 from .batches import MirroredBatches, StreamBatches, TensorBatches
 from .loop import Checkpoint, Loss, train
@@ -72,6 +74,7 @@ class Trainer:
         self.shared = next((i for i, layer in enumerate(layers) if not stacks.per_channel(layer)), 0)
         self.trunk = FrozenModule(nn.Sequential(trunk, *layers[: self.shared]), x[:2], device)
         self.no_trunk = not self.shared and isinstance(trunk, nn.Sequential) and not len(trunk)
+        self._can_fold = is_traced and not has_hooks(trunk)
 
         feature = self.trunk(x[:2].clone())
         rows = len(x) * (1 + recipe.flip) * (1 + method.added_examples)
@@ -101,7 +104,19 @@ class Trainer:
             return MirroredBatches(self.trunk.over(torch.cat([x, x.flip(-1)])), y.to(self.device), self.recipe)
         if self.caches:
             return TensorBatches(self.trunk.over(x), y.to(self.device), self.recipe)
-        return TensorBatches(x.to(self.device), y.to(self.device), self.recipe, None if self.no_trunk else self.trunk)
+        return TensorBatches(x.to(self.device), y.to(self.device), self.recipe, self._trunk_for_each_batch)
+
+    @cached_property
+    def _trunk_for_each_batch(self) -> FrozenModule | None:
+        """The trunk in its fastest form, for features that are not cached. It is None if there is no trunk."""
+        if self.no_trunk:
+            return None
+        if not self._can_fold:
+            return self.trunk
+        rows = as_input(self.x[:2].cpu())
+        with seeded(0):  # a layer of the user's may draw random numbers even in eval mode
+            folded, _, _ = fast_copy(self.trunk.module, rows, self.device)
+        return FrozenModule(folded, rows, self.device)
 
     @cached_property
     def _streamed(self) -> StreamBatches | None:
@@ -109,7 +124,7 @@ class Trainer:
             return None
         return replace(
             stream,
-            trunk=None if self.no_trunk else self.trunk,
+            trunk=self._trunk_for_each_batch,
             check=lambda x, y, row: self.method.examples(*stream.check(x, y, row)),
         )
 

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from conftest import run, subens, write_params
 from torch import nn
 
 from benchmarks import training
-from subens_lib import Recipe, SubEnsemble, models
+from subens_lib import Recipe, SubEnsemble, load_outputs, models
 from subens_lib.study import jobs, workers
 from subens_lib.study.store import Store
 from subens_lib.support import devices, runtime
@@ -86,6 +87,35 @@ def test_cuda_graphs_share_the_members_out(tmp_path, monkeypatch):
         "train", write_params(tmp_path / "t/mine.yaml", cuts="DE", members=4, cuda_graphs=True), "--devices", "cpu,cpu"
     )
     assert shares[:2] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("long_from", "gib", "members", "where"),
+    [
+        (workers.LONG_RUN_FLOPS, 64, 8, "one process"),
+        (0, 64, 8, "4 processes"),  # one for each core
+        (0, 64, 3, "3 processes"),  # one for each member
+        (0, 9, 8, "2 processes"),  # as many as fit into half of the memory
+        (0, 1, 8, "one process"),
+    ],
+)
+def test_a_long_run_on_the_cpu_gets_several_processes(tmp_path, monkeypatch, long_from, gib, members, where):
+    monkeypatch.setattr(workers, "LONG_RUN_FLOPS", long_from)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    monkeypatch.setattr(workers, "_memory_bytes", lambda: gib * 2**30)
+    file = write_params(tmp_path / "t/mine.yaml", cuts="DE", members=members)
+    assert f"In all, in {where}" in subens("train", file, "--dry-run")
+
+
+def test_one_process_finishes_the_run_if_the_others_are_killed(tmp_path, monkeypatch, caplog):
+    def killed(*_):
+        raise BrokenProcessPool
+
+    monkeypatch.setattr(workers.Cores, "processes", lambda *_: 2)
+    monkeypatch.setattr(workers.Devices, "finish", killed)
+    subens("train", write_params(tmp_path / "t/mine.yaml", cuts="DE", members=2), "--out", "out")
+    assert "One process will do the rest" in caplog.text and load_outputs("mine", "out/t").members("DE") == 2
 
 
 def test_features_for_scoring_count_towards_the_limit(tmp_path, monkeypatch):

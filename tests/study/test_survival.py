@@ -5,9 +5,11 @@ import os
 import re
 import resource
 import signal
+import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 
 import pytest
 import torch
@@ -136,3 +138,24 @@ def test_spread_runs_equal_a_local_one(tmp_path, unbroken, options):
     spread, local = (load_outputs("tiny", folder / "out/t") for folder in (tmp_path, unbroken))
     assert spread.methods == ["SE-3", "SE-3 Warm"]
     assert all(torch.equal(spread.logits(method), local.logits(method)[:2]) for method in spread.methods)
+
+
+def test_killing_the_command_stops_the_processes_that_it_started(tmp_path):
+    file = write_params(tmp_path / "endless.yaml", cuts="DE", epochs=100_000)
+    program = f"""
+from subens_lib.cli import main
+from subens_lib.study import workers
+workers.Cores.processes = lambda *_: 2
+import sys; sys.argv[1:] = ["train", {str(file)!r}]; main()
+"""
+    # Every process inherits the pipe, so it closes only when all of them have ended.
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, start_new_session=True) as started:
+        try:
+            while len(list(tmp_path.glob("store/**/*.lock"))) < 2:
+                assert started.poll() is None
+                time.sleep(0.1)
+            started.kill()
+            assert b"in 2 processes" in started.communicate(timeout=60)[0]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(started.pid, signal.SIGKILL)

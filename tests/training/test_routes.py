@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from conftest import DEVICES, same, snapshot
+from conftest import DEVICES, same, snapshot, with_statistics
 from torch import nn
 
 from subens_lib import Recipe, SubEnsemble, models
@@ -51,6 +51,27 @@ def test_head_training_equals_the_plain_loop(net, digits, monkeypatch, cut, limi
         features = trunk.eval()(x)
         torch.testing.assert_close(trainee.head.eval()(features), plain(features), atol=1e-5, rtol=0)
         assert not torch.allclose(heads.fresh(head, trainee.seed, None).eval()(features), plain(features), atol=0.05)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.05)])
+def test_a_trunk_that_runs_for_each_batch_is_folded_and_has_the_recipes_precision(precision, tolerance):
+    x, y = torch.rand(8, 3, 32, 32), torch.arange(8)
+    trunk, head = cuts.split(with_statistics(models.resnet20()), 1, x)
+    batches = Trainer(trunk, head, x, y, Recipe(1, 8, shift=2, precision=precision), CPU).batches
+    assert not [layer for layer in batches.trunk.module.modules() if isinstance(layer, nn.BatchNorm2d)]
+    features, _ = next(batches.epoch(0, 0))
+    images, _ = next(TensorBatches(x, y, batches.recipe).epoch(0, 0))
+    expected = trunk.eval()(images).detach()
+    assert features.dtype == getattr(torch, precision)
+    torch.testing.assert_close(features.float(), expected, rtol=0, atol=tolerance * float(expected.max()))
+
+
+def test_a_hook_on_the_trunks_batch_norm_sees_every_batch():
+    x, y, seen = torch.rand(12, 3, 8, 8), torch.arange(12) % 2, []
+    trunk = nn.Sequential(nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2))
+    trunk[1].register_forward_hook(lambda layer, inputs, outputs: seen.append(len(outputs)))
+    head = nn.Sequential(nn.Flatten(), nn.Linear(72, 2))
+    assert len(list(Trainer(trunk, head, x, y, Recipe(1, 4, shift=1), CPU).batches.epoch(0, 0))) == seen.count(4) == 3
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -2,15 +2,32 @@
 
 import copy
 import operator
+from contextlib import suppress
+from functools import partial
 
 import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils import fusion
 
-from ..cutting.tracing import trace
-from ..support.runtime import copied
+from ..support.equivalence import agree
+from ..support.runtime import copied, in_layout, prefer_channels_last
+from .adapting import NETWORK_ERRORS
+from .tracing import trace
 
 ADDITIONS = (operator.add, torch.add)
+
+
+def fast_copy(module: nn.Module, rows: Tensor, device: torch.device) -> tuple[nn.Module, torch.memory_format, Tensor]:
+    """Return the fastest copy of `module` that gives its outputs on `rows`, that copy's layout, and those outputs."""
+    plain = copied(module).cpu().eval().requires_grad_(False)
+    expected = plain(rows.clone())
+    for make in (partial(fold, example=rows), copied):
+        with suppress(*NETWORK_ERRORS):
+            fast = make(plain)
+            layout = prefer_channels_last(fast, rows.clone(), device)
+            if agree(fast(in_layout(rows.clone(), layout)), expected):
+                return fast.to(device), layout, expected
+    return plain.to(device), torch.contiguous_format, expected
 
 
 def fold(module: nn.Module, example: Tensor) -> fx.GraphModule:
