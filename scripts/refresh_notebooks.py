@@ -1,5 +1,7 @@
 """Run notebooks with their defaults and save them for committing: pictures, but no widget state or timestamps."""
 
+import base64
+import io
 import os
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import nbformat
 from nbclient import NotebookClient
+from PIL import Image
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 KEPT_METADATA = ("tags", "jupyter")
@@ -15,6 +18,7 @@ KEPT_METADATA = ("tags", "jupyter")
 
 def refresh(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
+    stored_pictures = {_pixels(data["image/png"]): data["image/png"] for data in _pictures(notebook)}
     NotebookClient(notebook, kernel_name="python3", resources={"metadata": {"path": path.parent}}).execute()
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     for number, cell in enumerate(notebook.cells):
@@ -24,7 +28,19 @@ def refresh(path: Path) -> None:
             for output in cell.outputs:
                 _remove_widget(output.get("data", {}))
             cell.outputs = [output for output in cell.outputs if not _is_progress_bar(output)]
+    # Two machines may compress one picture differently. Keeping the stored bytes adds nothing to git's history.
+    for data in _pictures(notebook):
+        data["image/png"] = stored_pictures.get(_pixels(data["image/png"]), data["image/png"])
     nbformat.write(notebook, path)
+
+
+def _pictures(notebook: nbformat.NotebookNode) -> list[dict[str, str]]:
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return [output["data"] for output in outputs if "image/png" in output.get("data", {})]
+
+
+def _pixels(png: str) -> bytes:
+    return Image.open(io.BytesIO(base64.b64decode(png))).tobytes()
 
 
 def _remove_widget(data: dict[str, str]) -> None:

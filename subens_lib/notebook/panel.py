@@ -14,7 +14,6 @@ from ..plots.controls import Control
 from ..plots.plot import Plot
 
 HINT = "Choose Run > Run All Cells to give this picture its sliders."
-_LABEL_STYLE = {"description_width": "110px"}
 _TEXT_STYLE = "max-width: 55em; line-height: 1.45; margin: 0.3em 0"
 # JupyterLab saves a widget's output but not its state, so a reopened notebook would show an error in its place. A
 # second output therefore follows each panel, with the caption and a hidden copy of the picture. These rules hide that
@@ -45,7 +44,7 @@ class Panel:
 
     def __init__(self, plots: Mapping[str, Callable[[], Plot]]) -> None:
         self._plots = {label: cache(make) for label, make in plots.items()}
-        self.data_menu = widgets.Dropdown(options=list(plots), description="data set", style=_LABEL_STYLE)
+        self.data_menu = widgets.Dropdown(options=list(plots), **_label("data set"))
         self.controls: dict[str, widgets.Widget] = {}
         self.image = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
         self.error = widgets.HTML()
@@ -108,11 +107,16 @@ class Panel:
         display({"text/html": f'{hidden}<div class="subens-caption">{self._caption.value}</div>'}, raw=True)
 
 
+def _label(text: str) -> dict[str, Any]:
+    """The keywords that label a widget. Labels have one width so that they line up, unless one needs more room."""
+    return {"description": text, "style": {"description_width": f"max(130px, {0.55 * len(text):.1f}em)"}}
+
+
 def _widget(control: Control, value: Any) -> widgets.Widget:
     options = [(words, option) for option, words in control.options.items()]
-    common = {"options": options, "value": value, "description": control.label, "style": _LABEL_STYLE}
+    common = {"options": options, "value": value, **_label(control.label)}
     if control.is_slider:
-        return widgets.SelectionSlider(**common, readout=False, layout={"flex": "0 0 340px"})
+        return widgets.SelectionSlider(**common, readout=False, layout={"flex": "0 0 360px"})
     return widgets.Dropdown(**common, layout={"width": "max-content", "min_width": "300px"})
 
 

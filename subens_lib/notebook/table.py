@@ -10,6 +10,11 @@ from ..analysis.words import WORDS
 
 MISSING = "\N{EN DASH}"
 _USUAL_FORMATS = {"error_pct": ".2f", "speedup": ".2f", "mflops": ",.1f"}
+# A label that spans several rows stands at the top of its group, below a rule, so that each row's group is clear.
+_STYLE = (
+    "<style>table.subens tbody th {vertical-align: top; min-width: 4.7em} "
+    "table.subens tr:has(th[rowspan]) {border-top: 1px solid #bbb}</style>"
+)
 
 
 class Table(pd.DataFrame):
@@ -45,7 +50,7 @@ class Table(pd.DataFrame):
         return "\n".join(["" if self.empty else self._in_words().to_string(), *self.caption])
 
     def _repr_html_(self) -> str:
-        rows = "" if self.empty else self._in_words().to_html(border=0, max_rows=200)
+        rows = "" if self.empty else _STYLE + self._in_words().to_html(border=0, max_rows=200, classes="subens")
         caption = html.escape(" ".join(self.caption))
         return f'{rows}<p class="mathjax_ignore" style="max-width: 55em; text-align: left">{caption}</p>'
 

@@ -82,14 +82,14 @@ def test_the_verdicts_on_tables_whose_answer_is_known():
     write("01_toy_regression", metrics=pd.DataFrame(nlls))
     checks, verdicts = judged()
 
-    summary = ["verdict", "with_worst_verdict", "checks", "check", "value"]
-    assert verdicts.loc["1a", summary].tolist() == ["mixed", 1, 6, "SE-1, NLL", 0.5]
+    summary = ["verdict", "holding", "checks", "check", "value"]
+    assert verdicts.loc["1a", summary].tolist() == ["mixed", 5, 6, "SE-1, NLL", 0.5]
     assert verdicts.loc["1b", summary[:3]].tolist() == [HOLDS, 4, 4]
     assert "2a" not in verdicts.index  # this is not the paper's network
     assert checks.loc["2b", "value"].tolist() == pytest.approx([0.7, 1.04])
     assert checks.loc["2b", "verdict"].tolist() == [FAILS, HOLDS]
     assert checks.loc["3a", "verdict"].to_dict() == {"SE-1": FAILS, "SE-2": UNKNOWN, "DE": HOLDS}
-    assert verdicts.loc["3b", summary[:3]].tolist() == [UNKNOWN, 3, 3]  # rows that a table lacks cannot hold
+    assert verdicts.loc["3b", summary[:3]].tolist() == [UNKNOWN, 0, 3]  # rows that a table lacks cannot hold
     assert verdicts.loc["5a", summary].tolist() == [UNKNOWN, 1, 2, "DE minus SE-2", 0]
     assert checks.loc["7", "verdict"].to_dict() == {"SE-1": HOLDS, "SE-2": HOLDS, "DE": FAILS}
 
