@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from torch.nn.utils import prune
 
 from subens_lib import Recipe, SubEnsemble, cut_points, metrics, models
-from subens_lib.cutting import replaying
+from subens_lib.cutting import folding, replaying
 from subens_lib.inference import predictor
 
 BRIEF = Recipe(2, 32)
@@ -236,16 +236,16 @@ def test_a_sum_that_broadcasts_is_not_stacked():
     assert_faithful(SubEnsemble(net, "DE", 3, torch.randn(2, 6)), net, torch.randn(5, 6))
 
 
-@pytest.mark.parametrize("route", ["fold", "_stack"])
-def test_a_fast_route_that_is_wrong_on_real_inputs_is_not_taken(monkeypatch, route):
-    real = getattr(predictor, route)
+@pytest.mark.parametrize(("module", "route"), [(folding, "fold"), (predictor, "_stack")], ids=["fold", "stack"])
+def test_a_fast_route_that_is_wrong_on_real_inputs_is_not_taken(monkeypatch, module, route):
+    real = getattr(module, route)
 
     def wrong_beyond_the_example(*arguments, **options):
         made = real(*arguments, **options)
         made.register_forward_pre_hook(lambda _, args: (args[0].clamp(max=3),))
         return made
 
-    monkeypatch.setattr(predictor, route, wrong_beyond_the_example)
+    monkeypatch.setattr(module, route, wrong_beyond_the_example)
     net = models.mlp(4, 3)
     assert_faithful(SubEnsemble(net, 2, 3, torch.zeros(2, 4)), net, 30 * torch.randn(7, 4))
 
