@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_leaves
 
-from ..support.runtime import TORCH_STATE
+from ..support.runtime import TORCH_STATE, has_hooks
 
 
 class UntraceableError(ValueError):
@@ -180,7 +180,7 @@ def live_values(graph: fx.Graph) -> list[list[fx.Node]]:
 
 def as_layer_list(module: nn.Module) -> list[nn.Module]:
     """Return the layers of a module that only applies `torch.nn` layers in sequence, in both modes. Otherwise []."""
-    if any(part._forward_hooks or part._forward_pre_hooks for part in module.modules()):
+    if has_hooks(module):
         return []
     layers = {}
     was_training = module.training

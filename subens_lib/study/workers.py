@@ -31,7 +31,7 @@ LOCAL_AT_ONCE = 4
 LONG_RUN_FLOPS = 1e13
 """Below this many FLOPs in the members' forward passes, starting more processes would cost more than it saves."""
 PROCESS_BYTES = 2**31
-"""An allowance for a process's torch and its batches. Its data and its cached features come on top."""
+"""The memory that a process needs for PyTorch and for its batches. Its data and its cached features need more."""
 log = logging.getLogger("subens")
 
 
@@ -144,7 +144,7 @@ def _memory_bytes() -> int:
 
 
 def _start_process() -> None:
-    """Prepare a training process. It must stop if the command that started it is killed."""
+    """Make this training process stop if the command that started it is killed, and make it keep its freed memory."""
 
     def exit_with_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -154,10 +154,9 @@ def _start_process() -> None:
 
     threading.Thread(target=exit_with_parent, daemon=True).start()
     if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory for the next training step, which is faster than asking Linux for it again.
-        trim_threshold, mmap_threshold = -1, -3  # the names of these options in `man mallopt`
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        # The next training step can reuse that memory, which is faster than asking Linux for it again.
+        ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD: keep up to 1 GiB that is not in use
+        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD: reuse the memory of any tensor under 32 MiB
 
 
 class Cluster(Worker):

@@ -47,9 +47,11 @@ class TensorBatches:
         x = self.x[plan[:, 0]]
         if self.recipe.augments:
             x = augment(x, plan[:, 1], plan[:, 2:])
+        y = self.y[plan[:, 0]]
+        if self.trunk is None:
+            return as_input(x), y
         with in_precision(self.recipe.precision, self.x.device):
-            x = as_input(x) if self.trunk is None else self.trunk(x)
-        return x, self.y[plan[:, 0]]
+            return self.trunk(x), y
 
     def epoch(self, seed: int, number: int) -> Iterator[tuple[Tensor, Tensor]]:
         return map(self.take, self.plan(seed, number).split(self.recipe.batch_size)[: len(self)])

@@ -1,7 +1,7 @@
 """Trains members, for `fit` and for the study alike. A whole network is treated as a head on an empty trunk.
 
 There are three speed-ups. Unless images are shifted, the trunk's features are computed once and cached. Otherwise the
-trunk runs for each batch, with its batch norm folded into its convolutions. If there is no augmentation at all, small
+trunk runs for each batch, with its batch norm merged into its convolutions. If there is no augmentation at all, small
 dense heads are stacked and train as one model. The choice depends only on the head, the recipe and the size of the
 data. So a member is the same whatever M is, and whichever other members train with it.
 """
