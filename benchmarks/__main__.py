@@ -9,7 +9,7 @@ import torch
 
 from subens_lib.study import folders, provenance
 
-from . import advice, prediction, readers, releases, scaling, sliders, tables, training
+from . import advice, prediction, readers, releases, scaling, sliders, tables, training, untidy
 
 PARTS: dict[str, Callable[[], pd.DataFrame]] = {
     "predict": prediction.measure,
@@ -24,6 +24,7 @@ PARTS: dict[str, Callable[[], pd.DataFrame]] = {
     "advice": advice.measure,
     "readers": readers.measure,
     "tables": tables.regressor,
+    "boosting": untidy.beside_boosting,
     "coverage": tables.coverage,
 }
 

@@ -2,30 +2,33 @@
 
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags, check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from . import models
-from .data.cells import Notation
-from .data.encoding import Encoding
+from .data import schema, splitting, targets
+from .data.cells import Cells, Notation
+from .data.features import Features
 from .ensemble import SubEnsemble
+from .inference.novelty import TrainingRange
+from .metrics import arrays
+from .metrics.confidence import conformal_rank
 from .metrics.pooling import mean_and_variance
 from .support import checks
 from .support.runtime import TORCH_STATE, seeded
 from .training.loop import gaussian_nll
 from .training.recipe import Recipe
 
-MIN_ROWS_TO_SPLIT = 30
-"""A smaller table is used for training alone, with no validation or calibration rows."""
-MAX_HELD_OUT = 5000
 MAX_EPOCHS = 300
 LABEL_SMOOTHING = 0.02
 """A small validation set may contain no mistake. Without smoothing, the classifier would then become certain."""
@@ -75,52 +78,63 @@ class _Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "ensemble_")
 
-    def _fit(self, frame: pd.DataFrame, y: np.ndarray, outputs: int, loss: Any) -> Self:
+    def _fit(self, X: Any, y: Any, groups: Any, loss: Any) -> Self:
         """Encode the table, train on most of its rows, stop early on some others, and calibrate on the rest."""
-        check_consistent_length(frame, y)
+        self.__dict__.pop("ensemble_", None)  # If this fit fails, the old ensemble must not meet the new encoding.
+        frame = self._frame(X, reset=True)
+        target = self._target(y)
+        check_consistent_length(frame, target, groups)
+        targets.refuse_totals(frame if self._task == "classification" else frame.assign(_target=target.array), "X")
+        rows, y, outputs = self._read_targets(pd.DataFrame(index=range(len(frame))), target)
+        frame = frame.iloc[rows.index]
         if len(y) < 2:
             raise ValueError("training needs at least 2 rows, not 1 sample")
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        calibration, validation, training = self._split(np.random.default_rng(seed).permutation(len(y)))
 
-        # The encoding and the scaling never see the targets, and treat all rows alike, so they may use every row.
-        categorical = [name for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)]
-        self.encoding_ = Encoding.learn(frame, Notation(), "X", categorical)
-        encoded = self.encoding_.apply(frame, "X")
-        self.centre_, self.scale_ = _centre_and_scale(encoded)
-        x = self._scaled(encoded)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        fractions = [
+            checks.positive(name, getattr(self, name), or_zero=True)
+            for name in ("calibration_fraction", "validation_fraction")
+        ]
+        if sum(fractions) > 0.9:
+            raise ValueError("calibration_fraction and validation_fraction must add up to 0.9 or less")
+        own_groups = None if groups is None else column_or_1d(np.asarray(groups))[rows.index]
+        self.features_ = features = Features()
+        x = features.learn(frame)
+        split = splitting.split(x, y, own_groups, fractions, seed)
+        if (with_means := features.learn_means(frame, y, split.training)) is not None:
+            x = with_means
 
         ensemble = self._untrained_ensemble(x, outputs, seed)
-        recipe = self._recipe(len(training))
-        early_stopping: dict[str, Any] = {}
-        if len(validation):
-            early_stopping = {"validation": (x[validation], y[validation]), "patience": max(5, recipe.epochs // 3)}
-        ensemble.fit(x[training], y[training], recipe=recipe, loss=loss, device="cpu", **early_stopping)
+        recipe = self._recipe(len(split.training))
+        stopping: dict[str, Any] = {}
+        if len(split.validation):
+            stopping = {
+                "validation": (x[split.validation], y[split.validation]),
+                "patience": max(5, recipe.epochs // 3),
+            }
+        ensemble.fit(x[split.training], y[split.training], recipe=recipe, loss=loss, device="cpu", **stopping)
         # In float32, the prediction for a row would depend on its batch by more than scikit-learn allows.
         ensemble.double()
-        if len(calibration):
-            ensemble.calibrate(x[calibration], y[calibration])
+        if len(split.calibration):
+            ensemble.calibrate(x[split.calibration], y[split.calibration])
+        empty_row = features.scaled(features.encoding.empty_row())
+        ensemble._range = TrainingRange.learn(x[split.training], y[split.training], features.encoding, empty_row)
+        self.calibration_groups_ = split.calibration_groups
         self.ensemble_ = ensemble
         return self
 
-    def _split(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Split the shuffled row numbers into those for calibration, for validation and for training."""
-        calibration = checks.positive("calibration_fraction", self.calibration_fraction, or_zero=True)
-        validation = checks.positive("validation_fraction", self.validation_fraction, or_zero=True)
-        if calibration + validation > 0.9:
-            raise ValueError("calibration_fraction and validation_fraction must add up to 0.9 or less")
-        most = MAX_HELD_OUT if len(rows) >= MIN_ROWS_TO_SPLIT else 0
-        sizes = [min(most, int(fraction * len(rows))) for fraction in (calibration, validation)]
-        return np.split(rows, np.cumsum(sizes))
+    def _read_targets(self, rows: pd.DataFrame, target: pd.Series) -> tuple[pd.DataFrame, np.ndarray, int]:
+        """Return the `rows` that have a target, their targets as numbers, and the number of the network's outputs."""
+        raise NotImplementedError
 
     def _untrained_ensemble(self, x: np.ndarray, outputs: int, seed: int) -> SubEnsemble:
         hidden = [checks.whole("hidden", width, 1, 100_000) for width in self.hidden]
         with TORCH_STATE, seeded(seed):
             net = models.mlp(x.shape[1], outputs, hidden)
         cut = self.cut
-        if type(cut) is int and cut > 0:
+        if isinstance(cut, Integral) and not isinstance(cut, bool) and cut > 0:
             # At least one hidden layer stays in the trunk. A network that has none cannot share anything.
-            cut = min(cut, len(hidden)) if hidden else "DE"
+            cut = min(int(cut), len(hidden)) if hidden else "DE"
         return SubEnsemble(net, cut, self.members, x, task=self._task, seed=seed)
 
     def _recipe(self, rows: int) -> Recipe:
@@ -133,6 +147,10 @@ class _Estimator(BaseEstimator):
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         """Return `X` as a DataFrame with named columns. `reset` records those columns, as `fit` must."""
         if isinstance(X, pd.DataFrame):
+            # scikit-learn compares only names that are text. Names such as 2019 must be compared too.
+            if not reset and not hasattr(self, "feature_names_in_") and set(X.columns) == set(range(X.shape[1])):
+                X = X.sort_index(axis=1)
+            X = X.set_axis(schema.of(X).columns or X.columns, axis=1)
             validate_data(self, X, reset=reset, skip_check_array=True)
             if X.empty:
                 raise ValueError(f"X is empty: its shape is {X.shape}")
@@ -143,29 +161,30 @@ class _Estimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
         return X.set_axis(list(names), axis=1)
 
-    def _scaled(self, encoded: np.ndarray) -> np.ndarray:
-        """Standardise the columns, and shrink far values with arcsinh so that they do not dominate training."""
-        return 3 * np.arcsinh((encoded - self.centre_) / self.scale_ / 3)
-
-    def _prediction(self, X: Any, needs_calibration: bool = False) -> Any:
+    def _prediction(self, X: Any, level: float | None = None) -> Any:
+        """Predict for `X`. If the `level` of a set or an interval is given, check that it can be promised."""
         check_is_fitted(self)
-        if needs_calibration and self.ensemble_._calibration is None:
+        if level is not None and self.ensemble_._calibration is None:
             raise ValueError(
-                f"no rows were kept for calibration: fit on at least {MIN_ROWS_TO_SPLIT} rows, "
+                f"no rows were kept for calibration: fit on at least {splitting.MIN_ROWS} different rows, "
                 "with a larger calibration_fraction"
             )
-        encoded = self.encoding_.apply(self._frame(X, reset=False), "X")
-        return self.ensemble_.predict(self._scaled(encoded))
+        groups = self.calibration_groups_
+        if level is not None and groups and conformal_rank(groups, arrays.level(level)) > groups:
+            raise ValueError(
+                f"only {groups} groups were kept for calibration, which is enough for a level of up to "
+                f"{math.floor(100 * groups / (groups + 1)) / 100}. Use more groups, or a larger calibration_fraction"
+            )
+        return self.ensemble_.predict(self.features_.apply(self._frame(X, reset=False)))
 
-    def _target(self, y: Any) -> np.ndarray:
+    def _target(self, y: Any) -> pd.Series:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         if np.asarray(y).ndim == 2 and np.asarray(y).shape[1] > 1:
             raise ValueError("y must be one column: multi-label and several regression targets are not supported")
-        y = column_or_1d(y, warn=True)
-        if pd.isna(y).any():
-            raise ValueError(f"y is empty or NaN at position {pd.isna(y).argmax()}: leave such rows out")
-        return y
+        if isinstance(y, pd.Series):
+            return y.reset_index(drop=True).rename("y")
+        return pd.Series(column_or_1d(y, warn=True), name="y")
 
 
 class SubEnsembleClassifier(ClassifierMixin, _Estimator):
@@ -187,15 +206,39 @@ class SubEnsembleClassifier(ClassifierMixin, _Estimator):
 
     _task = "classification"
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on the table `X` (N, columns) and its labels `y` (N,), and return the estimator."""
-        frame = self._frame(X, reset=True)
-        y = self._target(y)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on the table `X` (N, columns) and its labels `y` (N,), and return the estimator.
+
+        `groups` (N,) says which rows belong together, such as those of one patient. A group is never divided between
+        training, validation and calibration. Rows without a target are left out.
+        """
+        return self._fit(X, y, groups, nn.CrossEntropyLoss(label_smoothing=LABEL_SMOOTHING))
+
+    def _read_targets(self, rows: pd.DataFrame, target: pd.Series) -> tuple[pd.DataFrame, np.ndarray, int]:
+        if schema.is_text(target):
+            names = sorted(targets.classes_of(target, exact=isinstance(target.dtype, pd.CategoricalDtype)))
+            rows, labels = targets.split_off(rows, target, names, Notation(), "y")
+            self.classes_ = np.array(names, dtype=object)
+        else:
+            rows = rows[target.notna()]
+            values = np.asarray(target.dropna().infer_objects())
+            if not len(values):
+                raise ValueError("y is empty or NaN in every row")
+            check_classification_targets(values)
+            self.classes_, labels = np.unique(values, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has 1 class, and a classifier needs at least two")
-        return self._fit(frame, labels, len(self.classes_), nn.CrossEntropyLoss(label_smoothing=LABEL_SMOOTHING))
+        return rows, labels, len(self.classes_)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on `X` and `y`. As in `fit`, a label may be spelt in any case, and "?" is no label."""
+        if not schema.is_text(y):
+            return super().score(X, y, sample_weight)
+        cells = Cells(self._target(y))
+        labels = cells.positions(list(self.classes_))
+        counts = (labels >= 0) | np.isin(cells.codes, cells.filled().index)
+        weights = counts if sample_weight is None else counts * np.asarray(sample_weight)
+        return float(accuracy_score(labels, self.predict_proba(X).argmax(1), sample_weight=weights))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest label (N,) for each row of `X` (N, columns)."""
@@ -211,7 +254,7 @@ class SubEnsembleClassifier(ClassifierMixin, _Estimator):
 
         The result is (N, C) of bool, in the order of `classes_`. It is True for the classes in each row's set.
         """
-        return self._prediction(X, needs_calibration=True).sets(level).numpy()
+        return self._prediction(X, level).sets(level).numpy()
 
 
 class SubEnsembleRegressor(RegressorMixin, _Estimator):
@@ -232,11 +275,16 @@ class SubEnsembleRegressor(RegressorMixin, _Estimator):
 
     _task = "regression"
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on the table `X` (N, columns) and its targets `y` (N,), and return the estimator."""
-        frame = self._frame(X, reset=True)
-        y = check_array(self._target(y), ensure_2d=False, dtype=np.float64, input_name="y")
-        return self._fit(frame, y, outputs=2, loss=_beta_nll)
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Train on the table `X` (N, columns) and its targets `y` (N,), and return the estimator.
+
+        `groups` (N,) says which rows belong together, such as those of one patient. A group is never divided between
+        training, validation and calibration. Rows without a target are left out.
+        """
+        return self._fit(X, y, groups, _beta_nll)
+
+    def _read_targets(self, rows: pd.DataFrame, target: pd.Series) -> tuple[pd.DataFrame, np.ndarray, int]:
+        return *targets.split_off(rows, target, None, Notation(), "y"), 2
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the mean (N,) for `X` (N, columns). With `return_std`, also return the standard deviation (N,)."""
@@ -250,10 +298,10 @@ class SubEnsembleRegressor(RegressorMixin, _Estimator):
 
         The result is (N, 2), with the lower and the upper end of each interval.
         """
-        return torch.stack(self._prediction(X, needs_calibration=True).interval(level), dim=1).numpy()
+        return torch.stack(self._prediction(X, level).interval(level), dim=1).numpy()
 
 
-def _beta_nll(outputs: Tensor, targets: Tensor) -> Tensor:
+def _beta_nll(outputs: Tensor, y: Tensor) -> Tensor:
     """The regressor's loss, which follows the beta-NLL of Seitzer et al. (arXiv:2203.09168).
 
     Under the plain NLL, a network can make up for a poor mean with a large variance, and then stop improving that mean.
@@ -263,23 +311,7 @@ def _beta_nll(outputs: Tensor, targets: Tensor) -> Tensor:
     because calibration will apply such a factor.
     """
     mean, variance = mean_and_variance(outputs)
-    weighted = (gaussian_nll(outputs, targets) * variance.detach().sqrt()).mean()
-    factor = ((targets - mean).square() / variance).mean().clamp(min=1e-12)
+    weighted = (gaussian_nll(outputs, y) * variance.detach().sqrt()).mean()
+    factor = ((y - mean).square() / variance).mean().clamp(min=1e-12)
     calibrated = 0.5 * (variance.log().mean() + factor.log() + 1)
     return calibrated.detach() + weighted - weighted.detach()  # The value of one, with the gradient of the other.
-
-
-def _centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each column's median, and a scale that outliers do not affect.
-
-    The scale comes from the quartiles, or from the range if the quartiles coincide. A constant column gets an infinite
-    scale, so that the network sees it as zero.
-    """
-    lowest, lower_quartile, median, upper_quartile, highest = np.quantile(x, [0, 0.25, 0.5, 0.75, 1], axis=0)
-    full_range = highest - lowest
-    quartile_range = upper_quartile - lower_quartile
-    # The quartiles of a Gaussian lie 1.35 standard deviations apart.
-    scale = np.where(quartile_range > 1e-6 * full_range, quartile_range / 1.35, full_range / 2)
-    # A column in float64, such as a time, can have many real values within the rounding of float32.
-    has_few_values = np.array([len(np.unique(column)) <= 5 for column in x.T], dtype=bool)
-    return median, np.where(models.is_constant(full_range, median) & has_few_values, np.inf, scale)

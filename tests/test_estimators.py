@@ -73,3 +73,52 @@ def test_in_a_pipeline_under_cross_validation():
 def test_several_targets_are_refused(kind):
     with pytest.raises(ValueError, match="multi-label and several regression targets are not supported"):
         kind().fit(np.eye(4), np.eye(4)[:, :2])
+
+
+def test_a_duration_as_the_target_is_refused():
+    with pytest.raises(ValueError, match="dates or durations"):
+        SubEnsembleRegressor().fit(np.eye(4), pd.to_timedelta([1, 2, 3, 4], "h"))
+
+
+def test_a_row_of_totals_is_refused():
+    frame = pd.DataFrame(np.random.default_rng(0).random((50, 3)))
+    frame.loc["sum"] = frame.sum()
+    with pytest.raises(ValueError, match="totals"):
+        SubEnsembleRegressor().fit(frame[[0, 1]], frame[2])
+
+
+def test_rows_without_a_target_are_left_out():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    y = np.array([*x[:50, 0].astype(str), *["?", None] * 5], dtype=object)
+    brief = SubEnsembleRegressor(np.int64(1), np.int64(3), steps=np.int64(5), random_state=0)
+    expected = brief.fit(x[:50], x[:50, 0]).predict(x)
+    np.testing.assert_allclose(brief.fit(x, y).predict(x), expected)
+
+
+def test_columns_whose_names_are_numbers_are_not_confused():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)))
+    model = SubEnsembleRegressor(1, steps=5).fit(frame, frame[0])
+    np.testing.assert_array_equal(model.predict(frame[[2, 1, 0]]), model.predict(frame))
+    frame.columns = [2019, 2020, 2021]
+    with pytest.raises(ValueError, match="same order"):
+        model.fit(frame, frame[2019]).predict(frame[[2021, 2020, 2019]])
+
+
+def test_the_day_of_the_week_is_learnt_from_text():
+    days = pd.Series(pd.date_range("2022-01-01", periods=600)).sample(frac=1, random_state=0)
+    frame, y = days.astype(str).to_frame("day"), 10.0 * (days.dt.day_of_week >= 5) + days.dt.year
+    assert (
+        SubEnsembleRegressor(1, steps=300, random_state=0).fit(frame[:500], y[:500]).score(frame[500:], y[500:]) > 0.95
+    )
+
+
+@pytest.mark.parametrize(("shops", "rows"), [(200, 5000), (1000, 12_000)])
+def test_many_categories_are_learnt(shops, rows):
+    random = np.random.default_rng(0)
+    shop = np.arange(rows + 1000) % shops
+    frame = pd.DataFrame({"shop": [f"shop {number}" for number in shop]})
+    y = random.normal(size=shops)[shop] + random.normal(0, 0.3, len(shop))
+    model = SubEnsembleRegressor(1, hidden=(32, 32), steps=300, random_state=0).fit(frame[:rows], y[:rows])
+    low, high = model.predict_interval(frame[rows:]).T
+    assert model.score(frame[rows:], y[rows:]) > 0.87  # The noise allows 0.92.
+    assert np.mean((low <= y[rows:]) & (y[rows:] <= high)) == pytest.approx(0.9, abs=0.04)

@@ -1,7 +1,8 @@
-"""Interprets the cells of a column as numbers or as text. Each distinct value is parsed only once."""
+"""Interprets the cells of a column as numbers or as labels. Each distinct value is parsed only once."""
 
 import re
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -9,39 +10,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-EMPTY = ("", "na", "n/a", "nan", "null", "none", "#n/a")
-"""The spellings of a missing number. In a text column they are ordinary values, since NA can mean Namibia."""
-_TRUTHS = {"true": "1", "false": "0"}
-_PLAIN = re.compile(r"[-+]?(0|[1-9]\d*)?(\.\d*)?(e[-+]?\d{1,3})?", re.IGNORECASE)
-_DRESSED = re.compile(r"[-+\u2212(]?(?:[A-Z]{0,2}[$€£¥₹] ?)?[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*[%$€£¥₹]?\)?")
+EMPTY = ("", "?", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
+"""The spellings of an empty cell in any column, in lower case."""
+NO_NUMBER = {*EMPTY, "na", "none", "unknown", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+"""The spellings of an empty cell among numbers or dates."""
+_PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*|(?=\.\d))(\.\d*)?(e[-+]?\d{1,3})?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Notation:
+    """How a file writes its numbers."""
+
     decimal: str = "."
     thousands: str | None = None
 
-    def plain(self, texts: pd.Series) -> pd.Series:
-        """Rewrite numbers as Python writes them. With decimal commas, a stray point is made unreadable as a number."""
+    def parse(self, texts: pd.Series) -> pd.Series:
+        """Return the number that each text spells, or NaN. With decimal commas, a text with a point is no number."""
         if self.thousands:
             texts = texts.str.replace(self.thousands, "")
-        return texts.str.translate(str.maketrans(",.", ".,")) if self.decimal == "," else texts
-
-    def advice(self, cell: str) -> str | None:
-        """Say how to read a number that is written in another notation. Return None if `cell` is not a number."""
-        if not _DRESSED.fullmatch(cell):
-            return None
-        if not re.fullmatch(r"[-+]?[\d.,'\s]+", cell):
-            return "Save it as plain numbers, with no currency, per cent sign or brackets"
-        readings = []
-        for mark, decimal in ((",", "."), (".", ","), (" ", self.decimal), ("'", self.decimal)):
-            grouped = rf"[-+]?[1-9]\d{{0,2}}({re.escape(mark)}\d{{3}})+({re.escape(decimal)}\d+)?"
-            if re.fullmatch(grouped, cell):
-                readings.append(f"if {mark!r} sets off thousands, pass thousands={mark!r} and decimal={decimal!r}")
-        other = "." if self.decimal == "," else ","
-        if re.fullmatch(rf"[-+]?\d*{re.escape(other)}\d+", cell):
-            readings.append(f"if {other!r} starts the decimals, pass decimal={other!r}")
-        return "; ".join(readings).capitalize() or None
+        if self.decimal == ",":
+            texts = texts.str.translate(str.maketrans(",.", ".,"))
+        texts = texts.str.lower().str.replace("\N{MINUS SIGN}", "-").replace({"true": "1", "false": "0"})
+        return pd.to_numeric(texts, errors="coerce").astype(float)
 
 
 class Cells:
@@ -52,27 +42,40 @@ class Cells:
             column = column.map(text_of, na_action="ignore")
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
         merged, texts = pd.factorize(np.array([text_of(value) for value in distinct.tolist()], dtype=object))
-        self.codes, self.texts = merged[codes], pd.Series(texts, dtype=object)
-        self.counts = np.bincount(self.codes, minlength=len(texts))
+        self.codes = merged[codes]
+        self.texts = pd.Series(texts, dtype=object)
+        self.counts = pd.Series(np.bincount(self.codes, minlength=len(texts)))
 
-    def numbers(self, notation: Notation) -> tuple[np.ndarray, np.ndarray]:
-        """Return two arrays over `texts`: each one's number or NaN, and whether it is neither a number nor empty."""
-        lower = self.texts.str.lower()
-        values = pd.to_numeric(notation.plain(lower.map(lambda text: _TRUTHS.get(text, text))), errors="coerce")
-        return values.to_numpy(float), (values.isna() & ~lower.isin(EMPTY)).to_numpy()
+    def filled(self) -> pd.Series:
+        """The texts that do not stand for a missing number or date."""
+        return self.texts[np.array([text.lower() not in NO_NUMBER for text in self.texts.tolist()], dtype=bool)]
 
-    def are_mostly_numbers(self, notation: Notation, empty: Collection[str] = EMPTY) -> bool:
-        """Whether most cells are numbers, in any notation. Cells that are `empty` do not count."""
-        values, is_text = self.numbers(notation)
-        is_number = ~np.isnan(values)
-        is_number[is_text] = [notation.advice(text) is not None for text in self.texts[is_text]]
-        filled = self.counts[~self.texts.str.lower().isin(empty)].sum()
-        return bool(self.counts[is_number].sum() > filled / 2 or not filled)
+    def labels(self, exact: bool = False) -> pd.Series:
+        """Return the label that each text stands for, which is its commonest spelling, or "" if it means empty.
 
-    def unit(self) -> str | None:
-        """The unit, if every cell that is not empty is a number followed by the same one."""
-        units = self.texts[~self.texts.str.lower().isin(EMPTY)].str.extract(r"^[-+]?[\d.,]*\d ?([^\d\s.,]{1,8})$")[0]
-        return units.iloc[0] if units.nunique() == 1 and not units.hasnans else None
+        Texts that differ only in case or spacing are spellings of one label, unless `exact` is set.
+        """
+        if exact:
+            return self.texts
+        keys = self.texts.map(folded)
+        is_yes_or_no = keys.isin(("yes", "no", "y", "n", "true", "false", "t", "f", "m"))
+        is_empty = keys.isin(EMPTY)
+        others = self.texts[~is_yes_or_no & ~is_empty & ~keys.isin(("na", "-"))].iloc[:1000]
+        if not others.str.fullmatch(r"[A-Z]{2,4}|0\d+|\+").any():  # Beside EU or +, the texts NA and - are labels too.
+            is_empty |= keys.isin(("na", "-"))
+        if len(others) and others.str.len().max() <= 2:  # Case matters in codes such as the genotypes Aa and aa.
+            keys = self.texts
+        commonest_first = pd.DataFrame({"count": -self.counts, "text": self.texts}).sort_values(["count", "text"])
+        return commonest_first["text"].groupby(keys).transform("first").sort_index().mask(is_empty, "")
+
+    def positions(self, labels: Sequence[str], as_numbers: bool = False) -> np.ndarray:
+        """Return the position of each row's text in `labels`, or -1. With `as_numbers`, 1.0 also matches 1."""
+        key = (lambda text: number_or_text(folded(text))) if as_numbers else folded
+        exact = {label: place for place, label in enumerate(labels)}
+        alike: dict[Any, int] = dict.fromkeys((*EMPTY, "na", "-"), exact.get("", -1))
+        alike |= {key(label): place for label, place in exact.items()}
+        places = [exact[text] if text in exact else alike.get(key(text), -1) for text in self.texts]
+        return np.array(places, dtype=np.int64)[self.codes]
 
 
 def text_of(value: Any) -> str:
@@ -84,6 +87,43 @@ def text_of(value: Any) -> str:
     return str(int(value)) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
 
 
-def identity(label: str) -> str | Decimal:
+def folded(text: str) -> str:
+    """Return a key that is equal for texts that differ only in case, in spacing or in how an accent is stored."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def number_or_text(label: str) -> str | Decimal:
     """Return a key that is equal for two spellings of one number, such as 1 and 1.0. A code such as 007 is text."""
-    return Decimal(label) if _PLAIN.fullmatch(label) and re.match(r"[-+]?\.?\d", label) else label
+    return Decimal(label) if _PLAIN_NUMBER.fullmatch(label) else label
+
+
+def numbers(column: pd.Series, notation: Notation, source: str) -> np.ndarray:
+    """Return a column as float64, with NaN for empty cells. Refuse any other cell that is not a finite number."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(float, na_value=np.nan)
+        bad = np.zeros(len(values), dtype=bool)
+    else:
+        cells = Cells(column)
+        parsed = notation.parse(cells.filled())
+        values = parsed.reindex(cells.texts.index).to_numpy()[cells.codes]
+        bad = np.isin(cells.codes, parsed.index[parsed.isna()])
+    bad |= np.abs(values) > np.finfo(np.float32).max
+    if bad.any():
+        raise ValueError(f"{first_cell(column, bad, source)}, which is not a finite number. {_advice(column, bad)}")
+    return values
+
+
+def first_cell(column: pd.Series, bad: np.ndarray, source: str) -> str:
+    """Describe the first of the `bad` cells, for an error message."""
+    return f"{source}: row {column.index[bad][0]} of column {column.name!r} holds {text_of(column[bad].iloc[0])[:40]!r}"
+
+
+def _advice(column: pd.Series, bad: np.ndarray) -> str:
+    cell = text_of(column[bad].iloc[0])
+    if re.fullmatch(r"[-+]?\d[\d.,'\s]*", cell):
+        return "Tell read_csv or pandas.read_csv how numbers are written, such as with thousands=',' or decimal=','"
+    fix = "Write plain numbers, with no currency, unit or brackets" if re.search(r"\d", cell) else "Correct the cell"
+    return (
+        f"{fix}. If it means empty, read the file with na_values={cell[:40]!r}. If the column is text, read it with "
+        f"dtype={{{column.name!r}: 'category'}}, or convert it with astype('category')"
+    )

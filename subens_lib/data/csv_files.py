@@ -1,39 +1,50 @@
-"""Reads a CSV file into a DataFrame. pandas parses the numbers, and every other cell keeps its text."""
+"""Reads a CSV file into a DataFrame. It finds the separator, header and decimal mark, and pandas does the rest."""
 
 import csv
-import logging
+import re
+import statistics
 import warnings
-from collections.abc import Collection, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .cells import EMPTY, Cells, Notation
+from .cells import NO_NUMBER, Notation
 
 SEPARATORS = ("\t", ";", "|", ",")
 """If two fit equally well, the earlier one is used. The comma is last, because it also occurs in names and numbers."""
-SAMPLE = 200
-_SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
-TITLE = "If a title stands above the header, pass skiprows=1, or as many lines as it has"
-_SEPARATOR = "If the separator is not a comma, semicolon or tab, pass sep=, such as sep=r'\\s+' for spaces"
-log = logging.getLogger("subens")
+SAMPLE = 100
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?(?![1-9]\d{0,2}[.,]\d{3}$)\d+([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
+_EMPTY_NUMBERS = ["NaN", *NO_NUMBER, *(mark.upper() for mark in NO_NUMBER)]
+_LAYOUT = (
+    "If the separator is not a comma, semicolon or tab, pass sep=. If lines stand above the header, pass skiprows="
+)
 
 
 class CsvFile:
-    def __init__(self, path: Path, options: Mapping[str, Any], least_columns: int) -> None:
-        self.path, self.options = path, {"index_col": False, "keep_default_na": False, **options}
+    """A CSV file and the pandas options that read it. `decimal` is the mark to assume if the file does not show one."""
+
+    def __init__(self, path: Path, options: Mapping[str, Any], decimal: str = ".") -> None:
+        self.path = path
+        self.options = {"index_col": False, "keep_default_na": False, **options}
         self._types = self.options.pop("dtype", None)
-        if self.options.get("sep") is None and self.options.get("delimiter") is None:
-            self.options["sep"] = max(SEPARATORS, key=self._fit_of)
-        self.sample = self._read(nrows=min(SAMPLE, options.get("nrows") or SAMPLE), skipfooter=0, dtype=str)
-        self.names = {str(name).strip(): name for name in self.sample}
+        self._find_layout()
+        sample = self._read(
+            nrows=min(SAMPLE, options.get("nrows") or SAMPLE), skipfooter=0, dtype=object, parse_dates=False
+        )
+        self.names = {str(name).strip(): name for name in sample}
         """Maps each column's name, without surrounding spaces, to its name in pandas."""
-        if len(self.sample.columns) < least_columns:
-            raise ValueError(f"{path} needs an input column and a target column, but has one. {_SEPARATOR}. {TITLE}")
-        self._check_header(given={"names", "header"} & set(options))
+        if len(self.names) < len(sample.columns):
+            raise ValueError(f"{path} has two columns with the same name, apart from spaces")
+        self.sample = dict(zip(self.names, map(_filled, sample.to_numpy().T.tolist()), strict=True))
+        """The different texts in the first rows of each column, apart from those that mean empty."""
+        if "decimal" not in options:
+            self.options["decimal"] = self._decimal_mark() or decimal
+        self.notation = Notation(self.options["decimal"], options.get("thousands"))
 
     @property
     def declared_text(self) -> list[str]:
@@ -42,117 +53,148 @@ class CsvFile:
         texts = [key for key, kind in types.items() if pd.api.types.pandas_dtype(kind).kind in "OUS"]
         return [name for name, own in self.names.items() if own in texts or name in texts]
 
-    def frame(self, texts: Collection[str], notation: Notation) -> pd.DataFrame:
-        """The rows that are not blank, numbered from 1. `texts` keep their spelling even if they hold numbers."""
-        as_text = [
-            own
-            for name, own in self.names.items()
-            if name in (*texts, *self.declared_text) or Cells(self.sample[own]).numbers(notation)[1].any()
-        ]
-        types = dict.fromkeys(as_text, object)
-        if self._types is not None:
-            given = self._types if isinstance(self._types, Mapping) else dict.fromkeys(self.sample, self._types)
-            types = {**given, **types}
-        empty = {own: self._means_empty(own, is_text=own in as_text) for own in self.sample}
-        frame = self._read(dtype=types, na_values=empty)
-        frame.columns, frame.index = list(self.names), pd.RangeIndex(1, len(frame) + 1)
-        for name in (name for name in frame if frame[name].dtype == object):
-            frame[name] = pd.Categorical.from_codes(*pd.factorize(frame[name]), validate=False)  # quicker to scan
-        filled = {name: ~is_blank(frame[name]) for name in frame}
-        for name in (name for name in self.names if _is_unnamed(name)):
-            if filled[name].any():
-                raise ValueError(
-                    f"a column of {self.path} has no name. {TITLE}. If the first numbers the rows, pass index_col=0"
-                )
-            del frame[name]
-        rows = np.logical_or.reduce(list(filled.values()))
-        if not rows.any():
-            raise ValueError(f"{self.path} needs a header and rows. {TITLE}")
-        frame = frame if rows.all() else frame[rows]
-        if sums := [cell for cell in frame.iloc[-1] if isinstance(cell, str) and cell.strip(": ").lower() in _SUMS]:
-            log.warning("%s: its last row says %r. If that sums up the others, pass skipfooter=1.", self.path, sums[0])
-        return frame
+    def frame(self, texts: Collection[str]) -> pd.DataFrame:
+        """Return the rows that are not blank, numbered from 1. `texts` keep their spelling, even as numbers."""
+        types = (
+            dict(self._types) if isinstance(self._types, Mapping) else dict.fromkeys(self.names.values(), self._types)
+        )
+        texts = {*texts, *self.declared_text}
+        empty = {}
+        for name, own in self.names.items():
+            given = self.options.get("na_values", [])
+            given = given.get(own, []) if isinstance(given, Mapping) else given
+            empty[own] = ["", *(given if pd.api.types.is_list_like(given) else [given])]
+            if name in texts:
+                types[own] = object
+            elif self.sample[name] and all(map(_NUMBER.fullmatch, self.sample[name])):
+                empty[own] += _EMPTY_NUMBERS  # pandas can then parse the column itself, which is quick.
+        frame = self._read(dtype={own: kind for own, kind in types.items() if kind}, na_values=empty)
+        frame = frame.set_axis(list(self.names), axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+        if any(
+            "\n" in "".join(map(str, cells.unique())) for _, cells in frame.select_dtypes(["object", "string"]).items()
+        ):
+            self._records(strict=True)
+        frame = frame.dropna(how="all")
+        if frame.empty:
+            raise ValueError(f"{self.path} needs a header and rows. {_LAYOUT}")
+        # A column without a name is either empty, or the row numbers that `DataFrame.to_csv` writes by default.
+        unnamed = frame.filter(regex=r"^(Unnamed: \d+(\.\d+)?)?$")
+        useless = [name for name, cells in unnamed.items() if cells.isna().all() or cells.dtype.kind == "i"]
+        return frame.drop(columns=useless)
 
     def lines(self, rows: pd.Index) -> np.ndarray:
-        """The line of the file on which each of these rows of `frame` starts."""
-        options = self.options
-        skipped, header = options.get("skiprows") or 0, options.get("header", None if "names" in options else 0)
-        if not isinstance(skipped, int) or not isinstance(header, int | None) or "on_bad_lines" in options:
+        """Return the line of the file on which each of these rows of `frame` starts."""
+        header = self.options.get("header", None if "names" in self.options else 0)
+        skipped = self.options.get("skiprows") or 0
+        if not isinstance(skipped, int) or not isinstance(header, int | None) or "on_bad_lines" in self.options:
             raise ValueError("lines is not available with on_bad_lines, or with a list for skiprows or header")
-        separator, starts, start = options.get("sep") or options["delimiter"], [], 1
-        with self.path.open(encoding=options.get("encoding") or "utf-8-sig", newline="") as file:
-            reader = csv.reader(file, delimiter=separator if len(separator) == 1 else ",")
-            for number, cells in enumerate(reader):
-                is_blank_line = len(cells) < 2 and not "".join(cells).strip()
-                is_comment = not is_blank_line and cells[0].startswith(options.get("comment") or ())
-                if (
-                    number >= skipped
-                    and not is_comment
-                    and not (is_blank_line and options.get("skip_blank_lines", True))
-                ):
-                    starts.append(start)
-                start = reader.line_num + 1
-        return np.array(list(islice(starts, 0 if header is None else header + 1, None)))[rows - 1]
+        starts = [line for line, _ in self._records()]
+        return np.array(starts[0 if header is None else header + 1 :])[rows - 1]
 
-    def _means_empty(self, column: Any, is_text: bool) -> list[Any]:
-        given = self.options.get("na_values", [])
-        given = given.get(column, []) if isinstance(given, Mapping) else given
-        usual = [""] if is_text else [*EMPTY, "NA", "N/A", "NaN", "NULL"]
-        return [*usual, *(given if pd.api.types.is_list_like(given) else [given])]
+    def _find_layout(self) -> None:
+        """Set the separator and the number of lines above the header, unless the user has."""
+        given = self.options.pop("delimiter", None) or self.options.get("sep")
+        candidates = {}
+        for separator in [given] if given else SEPARATORS:
+            self.options["sep"] = separator
+            records = [(line, cells) for line, cells in self._records(SAMPLE) if any(cells)]
+            rows = [cells for _, cells in records]
+            width = statistics.mode(map(len, rows[len(rows) // 2 :])) if rows else 1
+            count = sum(len(row) == width for row in rows)
+            header = _header_among(rows) if width > 1 else None
+            score = (width > 1, count >= len(rows) / 4, header is not None, count)
+            candidates[separator] = score, None if header is None else records[header][0] - 1
+        self.options["sep"] = max(candidates, key=lambda separator: candidates[separator][0])
+        (is_split, *_), lines_above = candidates[self.options["sep"]]
+        if is_split and not {"names", "header"} & set(self.options):
+            if lines_above is None:
+                raise ValueError(
+                    f"{self.path} has no header that names every column. Add one, or pass names=[...]. If its first "
+                    "row is the header although it looks like data, pass header=0"
+                )
+            self.options.setdefault("skiprows", lines_above)
 
-    def _fit_of(self, separator: str) -> tuple[float, bool]:
-        """Score a separator: the share of the first rows that it splits, and whether it splits the header."""
-        layout = ("encoding", "encoding_errors", "skiprows", "comment", "quotechar", "quoting", "compression")
-        options = {key: value for key, value in self.options.items() if key in layout}
-        if isinstance(header := self.options.get("header"), int) and header:
-            options["skiprows"] = options.get("skiprows") or header
+    def _decimal_mark(self) -> str | None:
+        """Return the decimal mark if the first rows show exactly one. 1,234 shows none, as it may be a whole number."""
+        fractions = (_FRACTION.fullmatch(text) for texts in islice(self.sample.values(), 100) for text in texts)
+        marks = {found[1] for found in fractions if found} - {self.options["sep"], self.options.get("thousands")}
+        return marks.pop() if len(marks) == 1 else None
+
+    def _records(self, most: int | None = None, strict: bool = False) -> list[tuple[int, list[str]]]:
+        """Split the file, or its first `most` lines, into records that each have a line number and cells.
+
+        With `strict`, a stray quotation mark is refused. pandas would make one cell of all lines up to the next one.
+        """
+        options = self.options
+        decoding = {key: options[key] for key in ("encoding", "encoding_errors", "compression") if key in options}
+        whole_lines = {"sep": "\x1f", "names": ["line"], "quoting": csv.QUOTE_NONE, "skip_blank_lines": False}
+        lines = self._parse(**whole_lines, **decoding, dtype=str, na_filter=False, nrows=most)["line"].tolist()
+        skipped = options["skiprows"] if isinstance(options.get("skiprows"), int) else 0
+        separator = options["sep"]
+        if len(separator) > 1:  # pandas takes it as a regular expression.
+            lines = [re.sub(separator, "\x1f", line.strip()) for line in lines]
+            separator = "\x1f"
+        quoting = {key: options[key] for key in ("quotechar", "quoting", "escapechar") if key in options}
+        reader = csv.reader((f"{line}\n" for line in lines[skipped:]), delimiter=separator, strict=strict, **quoting)
+        records, line = [], skipped + 1
         try:
-            rows = pd.read_csv(
-                self.path,
-                sep=separator,
-                header=None,
-                nrows=SAMPLE,
-                dtype=str,
-                na_filter=False,
-                on_bad_lines="skip",
-                **options,
-            )
-        except ValueError:
-            return 0, False  # `_read` will report the cause
-        return (rows.iloc[1:, 1:] != "").any(axis=1).sum() / SAMPLE, rows.shape[1] > 1
+            for cells in reader:
+                inner_lines = [inner for cell in cells for inner in cell.split("\n")[1:-1]] if strict else []
+                if inner_lines and all(inner.count(separator) == len(cells) - 1 for inner in inner_lines):
+                    raise csv.Error("one cell holds whole rows")
+                is_blank = len(cells) < 2 and not "".join(cells).strip() and options.get("skip_blank_lines", True)
+                if not is_blank and not "".join(cells[:1]).startswith(options.get("comment") or ()):
+                    records.append((line, [cell.strip() for cell in cells]))
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            raise ValueError(f"{self.path}: line {line} opens a quotation mark that it does not close") from error
+        return records
 
     def _read(self, **changes: Any) -> pd.DataFrame:
+        return self._parse(**self.options | changes)
+
+    def _parse(self, **options: Any) -> pd.DataFrame:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # pandas warns of mixed types, which we handle, and of its engine
+            with warnings.catch_warnings(action="ignore"):  # pandas warns of mixed types, and of its engine.
                 warnings.filterwarnings("error", "Length of header", pd.errors.ParserWarning)
-                return pd.read_csv(self.path, **self.options | changes)
+                return pd.read_csv(self.path, **options)
         except UnicodeError as error:
             raise ValueError(
                 f"{self.path} is not UTF-8 text: save it as CSV UTF-8, or pass encoding=, such as 'cp1252'"
             ) from error
         except (pd.errors.ParserError, pd.errors.ParserWarning, pd.errors.EmptyDataError, csv.Error) as error:
+            if "EOF inside string" in str(error):
+                self._records(strict=True)
             raise ValueError(
-                f"{self.path} is empty, or its rows do not fit its first line, which must be the header "
-                f"({str(error).strip()}). {TITLE}. {_SEPARATOR}"
+                f"{self.path} is empty, or its rows do not fit its header ({str(error).strip()}). {_LAYOUT}"
             ) from error
 
-    def _check_header(self, given: Collection[str]) -> None:
-        names = pd.Index([str(name).strip() for name in self.sample])
-        if names.has_duplicates:
-            raise ValueError(f"{self.path} has two columns named {names[names.duplicated()][0]!r}")
-        if not given and len(names) > 1 and names[:-1].str.fullmatch(r"[-+.,\de]*\d").all():
-            raise ValueError(
-                f"{self.path} has no header. Add one or pass names=[...]; if those numbers are names, pass header=0"
-            )
+
+def _filled(cells: Iterable[Any]) -> set[str]:
+    return {cell.strip() for cell in set(cells) if isinstance(cell, str) and cell.strip().lower() not in NO_NUMBER}
 
 
-def is_blank(column: pd.Series, empty: Collection[str] = ("",)) -> np.ndarray:
-    if column.dtype.kind in "biufmM":
-        return column.isna().to_numpy()
-    cells = Cells(column)
-    return cells.texts.str.lower().isin(empty).to_numpy()[cells.codes]
+def _header_among(rows: list[list[str]]) -> int | None:
+    """Return the position of the first row that names every column, or None if the rows of data come first.
 
-
-def _is_unnamed(name: str) -> bool:
-    return not name or (name.startswith("Unnamed: ") and name[9:].isdecimal())
+    The second half of `rows` shows which columns are in use, and which of them hold numbers.
+    """
+    if len(rows) == 1:
+        return 0
+    columns = list(zip_longest(*rows[len(rows) // 2 :][:30], fillvalue=""))
+    used = [place for place, cells in enumerate(columns) if 2 * cells.count("") < len(cells)]
+    filled = {place: _filled(columns[place]) for place in used}
+    numeric = [place for place, texts in filled.items() if 2 * len(list(filter(_NUMBER.fullmatch, texts))) > len(texts)]
+    for position, row in enumerate(rows):
+        row = row + [""] * len(columns)
+        if len(numeric) > 1 and all(_NUMBER.fullmatch(row[place]) for place in numeric):
+            return None
+        # A title or a detail of the export does not fill every column. Only the first column may lack a name.
+        if all(row[place] for place in used if place) and len(rows[position]) > 1:
+            if numeric:
+                is_data = all(_NUMBER.fullmatch(row[place]) or row[place].lower() in NO_NUMBER for place in numeric)
+            else:
+                later = list(zip_longest(*rows[position + 1 :], columns))
+                is_data = 2 * sum(row[place] in later[place] for place in used) > len(used)
+            return None if is_data else position
+    return None

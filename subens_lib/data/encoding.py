@@ -1,60 +1,82 @@
-"""Encodes a table with text, booleans and empty cells as numbers. The encoding can be saved and applied to new rows."""
+"""Turns a table into numbers, for `read_csv` and the estimators. The encoding can be saved and applied to new rows."""
 
 import logging
-import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from .cells import Cells, Notation
+from . import dates
+from .cells import Cells, Notation, numbers
 
-MOST_VALUES = 64
-"""At most this many values of a text column, the commonest, get a one-hot column."""
-MEDIAN_OF = 20_000
-"""A median is computed from at most this many evenly spaced rows."""
+MIN_ROWS = 5
+"""A text value that fewer rows have gets no column and is never stored. It may be private, and it teaches little."""
+MAX_VALUES = 1000
+MAX_CELLS = 100_000_000
+"""A text column gets one column for each of its commonest values: up to `MAX_VALUES`, and up to this many cells."""
 FEW = 20
+_DRESSED_NUMBER = (
+    r"^[-+\u2212(]?(?:[A-Z]{0,2}[$€£¥₹] ?)?[-+]?(?:\d{1,3}(?:[.,'\u2019\s]\d{3})+|\d+)(?:[.,]\d+)?(\D{0,8})$"
+)
+"""A number with a currency, grouped digits or a unit. The unit is captured."""
 log = logging.getLogger("subens")
 
 
 @dataclass(frozen=True)
 class Column:
+    """How one column of a table is encoded. A column with neither `fill` nor `values` is left out."""
+
     name: str
     fill: float | None = None
-    """The median of a numeric column, which replaces its empty cells."""
+    """The number that replaces an empty cell, in a column of numbers, dates or durations."""
     marks_empty: bool = False
+    """Whether an added column marks the empty cells."""
     values: tuple[str, ...] = ()
-    """The one-hot values of a text column. A column with neither `fill` nor `values` is left out."""
+    """The values of a text column that each get a column of 0 and 1."""
+    time_format: str | None = None
+    cycles: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
         if self.fill is None:
             return [f"{self.name} = {value}" if value else f"{self.name} is empty" for value in self.values]
-        return [self.name, f"{self.name} is empty"] if self.marks_empty else [self.name]
+        added = ["is empty"] * self.marks_empty + [name for cycle in self.cycles for name in dates.CYCLES[cycle]]
+        return [self.name, *(f"{self.name} {name}" for name in added)]
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """How every column of a table is encoded."""
+
     columns: tuple[Column, ...]
     notation: Notation
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame, notation: Notation, source: str, texts: Collection[str] = ()) -> Self:
-        """Choose each column's encoding, and report it in a warning. The columns in `texts` are always text."""
-        learnt = [_learn(frame[name], notation, source, name in texts) for name in frame]
-        if notes := [f"{column.name!r} {note}" for column, note in learnt if note]:
-            log.warning("%s: %s.", source, "; ".join(notes))
-        encoding = cls(tuple(column for column, _ in learnt), notation)
+    def learn(
+        cls, frame: pd.DataFrame, notation: Notation, source: str, texts: Collection[str], most: int = MAX_VALUES
+    ) -> Self:
+        """Choose each column's encoding. A text column gets columns for up to `most` values.
+
+        The columns in `texts` are text whatever they hold, and their spelling is taken exactly.
+        """
+        most = min(most, max(64, MAX_CELLS // len(frame)))
+        encoding = cls(tuple(_learn(frame[name], notation, source, name in texts, most) for name in frame), notation)
         if not encoding.names:
-            raise ValueError(f"{source} has no input column that can be learnt from")
+            raise ValueError(f"{source} has no input column of numbers, of dates or of text that repeats")
+        for column in encoding.columns:
+            if column.names != [column.name]:
+                log.info("%s: %r is encoded as %d columns.", source, column.name, len(column.names))
         return encoding
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        columns = tuple(Column(**column | {"values": tuple(column["values"])}) for column in saved["columns"])
-        return cls(columns, Notation(**saved["notation"]))
+        columns = (
+            Column(**column | {"values": tuple(column["values"]), "cycles": tuple(column.get("cycles", ()))})
+            for column in saved["columns"]
+        )
+        return cls(tuple(columns), Notation(**saved["notation"]))
 
     @property
     def names(self) -> list[str]:
@@ -62,29 +84,43 @@ class Encoding:
 
     @property
     def needs(self) -> list[str]:
-        return [column.name for column in self.columns if column.names]
+        return [column.name for column, _ in self.places()]
 
-    def apply(self, frame: pd.DataFrame, source: str, kind: type = np.float64) -> np.ndarray:
-        """Encode `frame` as an array of (rows, len(names)). Its columns are found by name."""
-        positions(self.needs, list(frame.columns), source)
-        x: np.ndarray = np.empty((len(frame), len(self.names)), kind, order="F")  # much faster to fill by the column
+    @property
+    def numeric(self) -> list[int]:
+        """The positions of the encoded columns that hold a quantity."""
+        return [place.start for column, place in self.places() if column.fill is not None]
+
+    def empty_row(self) -> np.ndarray:
+        """Return the encoding (1, len(names)) of a row whose cells are all empty."""
+        return self.apply(pd.DataFrame(np.nan, index=[0], columns=self.needs), "")
+
+    def places(self) -> Iterator[tuple[Column, slice]]:
+        """Yield each column that is used, with the slice of the encoded columns that it becomes."""
         start = 0
-        for column in (column for column in self.columns if column.names):
-            own, start = x[:, start : start + len(column.names)], start + len(column.names)
+        for column in self.columns:
+            if width := len(column.names):
+                yield column, slice(start, start + width)
+                start += width
+
+    def apply(self, frame: pd.DataFrame, source: str, dtype: type = np.float64) -> np.ndarray:
+        """Encode `frame` as an array of (rows, len(names)). Its columns are found by name."""
+        order = positions(self.needs, [str(name) for name in frame], source)
+        x: np.ndarray = np.zeros((len(frame), len(self.names)), dtype)
+        for (column, place), position in zip(self.places(), order, strict=True):
+            cells, own = frame.iloc[:, position], x[:, place]
             if column.fill is None:
-                own[:] = _one_hot(frame[column.name], column, source)
+                found = Cells(cells).positions(column.values)
+                own[found >= 0, found[found >= 0]] = 1
                 continue
-            values = numbers(frame[column.name], self.notation, source)
-            empty = np.isnan(values)
-            own[:, 0] = np.where(empty, column.fill, values)
+            values = _quantities(cells, column.time_format, self.notation, source)
+            own[:, 0] = np.where(np.isnan(values), column.fill, values)
             if column.marks_empty:
-                own[:, 1] = empty
-            elif empty.any():
-                log.warning(
-                    "%s is empty, but none was in training. It gets the median.",
-                    where(frame[column.name], empty, source),
-                )
-        return np.ascontiguousarray(x)
+                own[:, 1] = np.isnan(values)
+            if column.cycles:
+                codes, distinct = pd.factorize(values, use_na_sentinel=False)
+                own[:, 1 + column.marks_empty :] = dates.places_in_cycles(distinct, column.cycles).astype(dtype)[codes]
+        return x
 
 
 def positions(wanted: list[str], given: list[str], source: str) -> list[int]:
@@ -102,72 +138,65 @@ def positions(wanted: list[str], given: list[str], source: str) -> list[int]:
     return [places[name] for name in wanted]
 
 
-def numbers(column: pd.Series, notation: Notation, source: str) -> np.ndarray:
-    """Return a column as float64, with NaN for empty cells. Refuse any other cell that is not a finite number."""
-    if column.dtype.kind in "biuf":
-        values = column.to_numpy(float, na_value=np.nan)
-        bad = np.abs(values) > np.finfo(np.float32).max
-    elif column.dtype.kind in "mM":
-        since = column if column.dtype.kind == "m" else column - pd.Timestamp(0, tz=column.dt.tz)
-        return since.dt.total_seconds().to_numpy(float)
-    else:
-        cells = Cells(column)
-        values, is_text = (found[cells.codes] for found in cells.numbers(notation))
-        bad = is_text | (np.abs(values) > np.finfo(np.float32).max)
-    if bad.any():
-        cell = str(column[bad].iloc[0]).strip()
-        advice = notation.advice(cell) or (
-            f"If that means empty, pass na_values={cell[:40]!r}; if the column is text, dtype={{{column.name!r}: str}}"
-        )
-        raise ValueError(f"{where(column, bad, source)} holds {cell[:40]!r}, which is not a finite number. {advice}")
-    return values
+def repeated_values(cells: Cells, exact: bool) -> list[str]:
+    """Return the labels that at least `MIN_ROWS` rows have, from the commonest to the rarest."""
+    if len(cells.texts) > 10_000:  # Most of them are then unique, as names are, and would only take time.
+        cells = Cells(cells.texts.repeat(cells.counts.where(cells.counts > 1, 0)))
+    counts = cells.counts.groupby(cells.labels(exact)).sum()
+    return list(counts[counts >= MIN_ROWS].sort_values(ascending=False, kind="stable").index)
 
 
-def where(column: pd.Series, bad: np.ndarray, source: str) -> str:
-    return f"{source}: row {column.index[bad][0]} of column {column.name!r}"
+def holds_quantities(column: pd.Series, cells: Cells, notation: Notation) -> bool:
+    """Whether a column of text is meant as numbers. If it is, `numbers` will refuse any cell that is not one."""
+    texts = cells.filled().iloc[:1000]
+    counts = cells.counts[texts.index]
+    values = notation.parse(texts)
+    units = texts.str.extract(_DRESSED_NUMBER)[0]
+    is_dressed = values.isna() & units.isin(["", ")", *units.mode()[:1]])
+    is_word = values.isna() & ~is_dressed
+    if counts[is_word].sum() >= counts.sum() / 2 or is_word.sum() > FEW:
+        return texts.empty
+    if counts[counts < MIN_ROWS].sum() > counts.sum() / 2:
+        return True  # As text, most of the column would be lost.
+    if values.isna().any():  # A word that recurs, such as "4+", is a category. A rare one is a slip.
+        return len(texts) > FEW and bool((counts[is_word] < MIN_ROWS).all())
+    if texts.str.lower().isin(("true", "false")).all() or pd.api.types.infer_dtype(column) not in (
+        "string",
+        "categorical",
+    ):
+        return True
+    # Numbers that repeat and are typed as text are categories, unless a mark such as "?" explains that type.
+    has_marks = cells.counts[cells.filled().index].sum() < column.count()
+    are_codes = values.duplicated().any() or texts.str.match(r"0\d").any()
+    return bool(has_marks and not are_codes)
 
 
-def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool) -> tuple[Column, str]:
+def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool, most: int) -> Column:
     name = str(column.name)
+    time_format = {"M": dates.ISO, "m": dates.DURATION}.get(column.dtype.kind)
     if is_text or column.dtype.kind not in "biufmM":
         cells = Cells(column)
-        # A column of numbers with a few bad cells must not become text, but one of codes such as "A/5 21171" must.
-        words = [text for text in cells.texts[cells.numbers(notation)[1]] if notation.advice(text) is None]
-        if not is_text and (unit := cells.unit()) and len(cells.texts) > min(FEW, len(column) / 2):
-            raise ValueError(
-                f"{source}: the numbers of column {name!r} have the unit {unit!r}. Take it out of the cells, "
-                f"or if they are text, pass dtype={{{name!r}: str}}"
-            )
-        if is_text or len(words) > FEW or not cells.are_mostly_numbers(notation):
-            return _learn_text(name, cells)
-    values = numbers(column, notation, source)
+        time_format = None if is_text else dates.format_of(cells.filled().iloc[:1000], f"{source}: column {name!r}")
+        if is_text or not (time_format or holds_quantities(column, cells, notation)):
+            return Column(name, values=tuple(sorted(repeated_values(cells, is_text)[:most])))
+    values = _quantities(column, time_format, notation, source)
     filled = values[~np.isnan(values)]
     if not len(filled):
-        return Column(name), "is empty, and left out"
-    median = float(np.median(filled[:: math.ceil(len(filled) / MEDIAN_OF)]))
-    if empty := len(values) - len(filled):
-        note = f"has {empty:,} empty cell{'s' * (empty > 1)}, filled with its median and marked in a column"
-        return Column(name, median, marks_empty=True), note
-    return Column(name, median), ""
+        return Column(name)
+    cycles = dates.cycles_of(filled) if time_format not in (None, dates.DURATION) else ()
+    return Column(name, _beside_the_median(filled), len(filled) < len(values), (), time_format, cycles)
 
 
-def _learn_text(name: str, cells: Cells) -> tuple[Column, str]:
-    distinct = len(cells.texts)
-    if distinct > max(FEW, len(cells.codes) / 2):
-        return Column(name), f"is left out, being text that seldom repeats ({distinct:,} values)"
-    commonest = cells.texts.iloc[np.argsort(-cells.counts, kind="stable")[:MOST_VALUES]]
-    which = (
-        f"its {distinct} values" if distinct <= MOST_VALUES else f"the {MOST_VALUES} commonest of {distinct:,} values"
-    )
-    return Column(name, values=tuple(sorted(commonest))), f"is text, with a column for each of {which}"
+def _quantities(column: pd.Series, time_format: str | None, notation: Notation, source: str) -> np.ndarray:
+    return dates.days(column, time_format, source) if time_format else numbers(column, notation, source)
 
 
-def _one_hot(cells_of: pd.Series, column: Column, source: str) -> np.ndarray:
-    cells = Cells(cells_of)
-    is_value = cells.texts.to_numpy()[:, None] == np.array(column.values, dtype=object)
-    unseen = cells.texts[~is_value.any(1)].tolist()
-    if unseen and len(column.values) < MOST_VALUES:
-        log.warning(
-            "%s: %r has the values %s, unseen in training. They are encoded as zeros.", source, column.name, unseen[:5]
-        )
-    return is_value[cells.codes]
+def _beside_the_median(values: np.ndarray) -> float:
+    """Return a number so near the median that a network treats it alike, but which no real cell is likely to hold.
+
+    An ensemble can then recognise an empty cell in the encoded numbers.
+    """
+    sample = values[:: 1 + len(values) // 20_000]
+    median = np.median(sample)
+    spread = np.median(np.abs(sample[sample != median] - median)) if np.ptp(sample) else max(abs(median), 1)
+    return float(median + np.clip(1.37e-6 * abs(median), 1.37e-5 * spread, 1.37e-2 * spread))

@@ -1,19 +1,18 @@
 """Keeps the names of columns and classes with the data, together with how its files were read."""
 
-import logging
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, Subset, TensorDataset
 
-from .cells import Cells, identity, text_of
+from .cells import Cells
 from .encoding import Encoding
 
 _TAG = "subens_meaning"
-log = logging.getLogger("subens")
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,48 @@ class Schema:
         return cls(saved.get("columns"), encoding, saved.get("reading"), saved.get("classes"))
 
     def attach(self, tensor: Tensor) -> Tensor:
-        """Store this on `tensor` as plain values, which `torch.load` accepts. Slices of the tensor do not keep it."""
-        vars(tensor)[_TAG] = self.to_json()
-        return tensor
+        """Return `tensor` with these names on it. A selection of its rows keeps them."""
+        return _Named.of(tensor, self.to_json())
+
+
+class _Named(Tensor):
+    """A tensor that hands its names on to selections of its rows. Any other operation gives an ordinary tensor."""
+
+    _KEEP_COLUMNS = ("__getitem__", "clone", "to", "cpu", "cuda", "float", "double", "split", "tensor_split", "chunk")
+
+    @classmethod
+    def of(cls, tensor: Tensor, names: dict[str, Any]) -> Tensor:
+        named = tensor.as_subclass(cls)
+        vars(named)[_TAG] = names
+        return named
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **(kwargs or {}))
+            if func.__name__ not in cls._KEEP_COLUMNS or not args or not isinstance(args[0], cls):
+                return result
+            column_index = args[1][1:] if func.__name__ == "__getitem__" and isinstance(args[1], tuple) else ()
+            if not all(isinstance(part, slice) and part == slice(None) for part in column_index):
+                return result
+
+            def named(part: Tensor) -> Tensor:
+                has_rows = part.ndim and part.shape[1:] == args[0].shape[1:]
+                return cls.of(part, vars(args[0])[_TAG]) if has_rows else part
+
+            return tuple(map(named, result)) if isinstance(result, tuple) else named(result)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickle it as an ordinary tensor with the names as plain values, which `torch.load` accepts."""
+        plain = self.as_subclass(Tensor)
+        vars(plain).update(vars(self))
+        return plain.__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.as_subclass(Tensor))
 
 
 def of(data: Any, y: Any = None) -> Schema:
@@ -53,8 +91,8 @@ def of(data: Any, y: Any = None) -> Schema:
     if isinstance(data, Tensor):
         return Schema.from_json(vars(data).get(_TAG, {}))
     if isinstance(data, pd.DataFrame):
-        is_named = all(isinstance(name, str) for name in data.columns)
-        return Schema(columns=list(data.columns) if is_named else None)
+        is_unnamed = list(data.columns) == list(range(data.shape[1]))  # pandas numbers the columns of an array.
+        return Schema(columns=None if is_unnamed else [str(name) for name in data.columns])
     if isinstance(data, DataLoader | Subset):
         return of(data.dataset)
     if isinstance(data, TensorDataset):
@@ -77,11 +115,11 @@ def is_text(y: Any) -> bool:
 
 def labels_of(y: Any, classes: list[str]) -> np.ndarray:
     """The position of each of the names `y` in `classes`, or -1."""
-    places = {identity(name): place for place, name in enumerate(classes)}
-    places |= {name: place for place, name in enumerate(classes)}
-    cells = Cells(pd.Series(np.asarray(y, dtype=object).reshape(-1)))
-    found = [places.get(text, places.get(identity(text), -1)) for text in cells.texts]
-    return np.array(found, dtype=np.int64)[cells.codes]
+    return _cells(y).positions(classes, as_numbers=True)
+
+
+def _cells(y: Any) -> Cells:
+    return Cells(pd.Series(np.asarray(y, dtype=object).reshape(-1)))
 
 
 def _of_targets(y: Any) -> Schema:
@@ -89,18 +127,16 @@ def _of_targets(y: Any) -> Schema:
         return Schema(classes=of(y).classes)
     if not is_text(y):
         return Schema()
-    return Schema(classes=sorted({text_of(label) for label in np.asarray(y).flat} - {""}))
+    is_exact = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+    return Schema(classes=sorted(set(_cells(y).labels(is_exact)) - {""}))
 
 
 def _of_several(parts: list[Schema]) -> Schema:
     for key in ("columns", "classes"):
         named = [getattr(part, key) for part in parts if getattr(part, key)]
         if other := next((names for names in named if names != named[0]), None):
-            log.warning(
-                "The joined data sets have different %s, %s and %s. They are matched by position.",
-                key,
-                named[0][:10],
-                other[:10],
+            raise ValueError(
+                f"the joined data sets have different {key}, {named[0][:10]} and {other[:10]}. "
+                "Read the later ones with like= or classes="
             )
-            return Schema()
     return parts[0]

@@ -1,6 +1,5 @@
 """Reads a CSV file as a table of numeric inputs and a target."""
 
-import logging
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,17 +11,24 @@ import torch
 from torch import Tensor
 
 from ..support import checks
-from . import schema
-from .cells import EMPTY, Cells, Notation, identity
-from .csv_files import TITLE, CsvFile, is_blank
-from .encoding import Encoding, numbers, where
+from . import schema, targets
+from .cells import Cells
+from .csv_files import CsvFile
+from .encoding import Encoding
 from .inputs import warn_of_lost_digits
 from .schema import Schema
 
-log = logging.getLogger("subens")
-
-MOST_NUMBERED_CLASSES = 20
-_CARRIED = ("sep", "delimiter", "encoding", "na_values", "keep_default_na", "quotechar", "comment")
+_CARRIED = (
+    "sep",
+    "delimiter",
+    "encoding",
+    "na_values",
+    "quotechar",
+    "comment",
+    "parse_dates",
+    "dayfirst",
+    "date_format",
+)
 """The pandas options that `like` reuses. Options that select rows or columns apply to one file only."""
 
 
@@ -46,11 +52,6 @@ class Table:
     frame: pd.DataFrame = field(repr=False, compare=False)
     _schema: Schema = field(repr=False, compare=False)
     _file: CsvFile = field(repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        replace(self._schema, classes=None).attach(self.x)
-        if self.y is not None:
-            Schema(classes=self.classes).attach(self.y)
 
     @property
     def task(self) -> str:
@@ -85,14 +86,15 @@ def read_csv(
 ) -> Table:
     """Read a CSV file as numeric inputs and a target.
 
-    Text columns are one-hot encoded. An empty numeric cell gets the column's median, and an added column marks it.
-    Rows without a target are left out. A warning reports each such change, and docs/files.md has the rules.
+    A text column becomes one column of 0 and 1 for each of its values. A date becomes a number of days, with its place
+    in the week, the year and the day. An empty numeric cell gets the column's median, and an added column marks it.
+    Rows without a target are left out. docs/files.md has the rules.
 
     Args:
-        path: The file. Its separator is detected.
+        path: The file. Its separator, its header and its decimal mark are detected.
         target: The name of the column to predict. The default is the last column.
-        task: "classification" or "regression". By default, a target of text or of up to 20 different whole numbers
-            means classification, and any other means regression.
+        task: "classification" or "regression". By default, it follows from the target's values. It must be given for
+            whole numbers that could be either classes or counts.
         decimal: The decimal mark, "." or ",".
         like: An earlier table, or an ensemble that was fitted on one. The file is then read with the same columns,
             medians, text values and classes, and it may lack the target.
@@ -116,28 +118,27 @@ def read_csv(
 
 def _read_first(path: Path, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
     source = str(path)
-    notation = Notation(options.get("decimal", "."), options.get("thousands"))
-    file = CsvFile(path, options, least_columns=2)
-    named = [name for name in file.names if name and not name.startswith("Unnamed: ")] or list(file.names)
-    target = named[-1] if target is None else target
-    if target not in file.names:
-        raise ValueError(f"{path} has no column {target!r}, only {', '.join(map(repr, named))}. {TITLE}")
-    if task is None and target in file.declared_text:
-        task = "classification"
-    seen = Cells(file.sample[file.names[target]])
-    is_measured = task == "regression" or (task is None and len(seen.texts) > 2 * MOST_NUMBERED_CLASSES)
-    frame = file.frame([] if is_measured else [target], notation)
-    is_numeric = task == "regression" or (task is None and _is_numeric(frame[target], notation))
-    frame = _with_targets(frame, target, source, is_numeric)
-    labels = frame.pop(target)
-    if task == "regression" or (is_numeric and not _are_classes(labels, notation)):
-        classes = None
-        y = numbers(labels, notation, source)
-    else:
-        classes = _classes(labels, source, as_text=target in file.declared_text)
-        y = _labels(labels, classes, source)
-    _warn_if_unlearnable(y, classes, f"{path}: the target {target!r}")
-    encoding = Encoding.learn(frame, notation, source, file.declared_text)
+    file = CsvFile(path, options)
+    named = [name for name in file.names if name and not name.startswith("Unnamed: ")]
+    if len(named) < 2 and len(file.names) < 2:
+        raise ValueError(
+            f"{path} needs an input column and a target column. If it has both, pass their separator as sep="
+        )
+    target = _target(file, target or (named or list(file.names))[-1])
+    is_exact = target in file.declared_text
+    task = task or ("classification" if is_exact else None)
+    # Classes keep their spelling, such as 007. Reading a measured target as text would only be slow.
+    is_measured = task != "classification" and len(file.sample[target]) > 2 * targets.MAX_CLASSES
+    frame = file.frame([] if is_measured else [target])
+    if "skipfooter" not in options:
+        targets.refuse_totals(frame, source)
+    if task is None:
+        task = targets.task_of(frame[target], file.notation, source)
+    classes = None
+    if task == "classification":
+        classes = targets.classes_of(frame[target], is_exact, as_numbers=not is_exact)
+    frame, y = targets.split_off(frame, frame.pop(target), classes, file.notation, source)
+    encoding = Encoding.learn(frame, file.notation, source, file.declared_text)
     warn_of_lost_digits(frame, source)
     carried = {key: value for key, value in options.items() if key in _CARRIED and isinstance(value, str | bool | list)}
     known = Schema(encoding.names, encoding, {"target": target, "options": carried}, classes)
@@ -145,93 +146,33 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
 
 
 def _read_like(path: Path, like: Any, target: str | None, task: str | None, options: dict[str, Any]) -> Table:
-    source = str(path)
     known = schema.of(like)
     if known.encoding is None or known.reading is None:
         raise TypeError("like must be a table from read_csv, or an ensemble that was fitted on one")
     if task not in (None, "classification" if known.classes else "regression"):
         raise ValueError(f"task={task!r} differs from the task of the table passed as like")
-    options = {**vars(known.encoding.notation), **known.reading["options"], **options}
-    notation = Notation(options["decimal"], options["thousands"])
-    file = CsvFile(path, options, least_columns=min(2, len(known.encoding.needs)))
-    if target is not None and target not in file.names:
-        raise ValueError(f"{path} has no column {target!r}, only {', '.join(map(repr, file.names))}")
-    target = target or known.reading["target"]
+    notation = known.encoding.notation
+    file = CsvFile(path, {"thousands": notation.thousands, **known.reading["options"], **options}, notation.decimal)
+    target = known.reading["target"] if target is None else _target(file, target)
     texts = [column.name for column in known.encoding.columns if column.fill is None]
-    frame = file.frame([*texts, target] if known.classes else texts, notation)
+    frame = file.frame([*texts, target] if known.classes else texts)
     y = None
-    if target in frame and not is_blank(frame[target]).all():
-        frame = _with_targets(frame, target, source, is_numeric=not known.classes)
-        y = _labels(frame[target], known.classes, source) if known.classes else numbers(frame[target], notation, source)
-    return _table(frame.drop(columns=target, errors="ignore"), y, known, file, notation)
+    if target in frame and len(Cells(frame[target]).filled()):
+        if "skipfooter" not in options:
+            targets.refuse_totals(frame, str(path))
+        frame, y = targets.split_off(frame, frame[target], known.classes, file.notation, str(path))
+    return _table(frame.drop(columns=target, errors="ignore"), y, known, file)
 
 
-def _table(
-    frame: pd.DataFrame, y: np.ndarray | None, known: Schema, file: CsvFile, notation: Notation | None = None
-) -> Table:
+def _target(file: CsvFile, name: str) -> str:
+    if str(name) not in file.names:
+        raise ValueError(f"{file.path} has no column {name!r}, only {', '.join(map(repr, file.names))}")
+    return str(name)
+
+
+def _table(frame: pd.DataFrame, y: np.ndarray | None, known: Schema, file: CsvFile) -> Table:
     assert known.encoding is not None
-    encoding = replace(known.encoding, notation=notation or known.encoding.notation)
-    x = torch.from_numpy(encoding.apply(frame, str(file.path), np.float32))
-    return Table(x, None if y is None else torch.tensor(y), encoding.names, known.classes, frame, known, file)
-
-
-def _with_targets(frame: pd.DataFrame, target: str, source: str, is_numeric: bool) -> pd.DataFrame:
-    empty = is_blank(frame[target], EMPTY if is_numeric else [""])
-    if empty.all():
-        raise ValueError(f"{source}: the target {target!r} is empty. Name another with target=, or pass like=")
-    if empty.any():
-        first = where(frame[target], empty, source)
-        log.warning("%s is empty. The rows without a target, %d in all, are left out.", first, empty.sum())
-    return frame[~empty] if empty.any() else frame
-
-
-def _is_numeric(labels: pd.Series, notation: Notation) -> bool:
-    return labels.dtype.kind in "iuf" or Cells(labels).are_mostly_numbers(notation, empty=[""])
-
-
-def _are_classes(labels: pd.Series, notation: Notation) -> bool:
-    """Whether a numeric target holds classes. With a bad cell it does not, so that regression reports that cell."""
-    if labels.dtype.kind in "iuf":
-        return False  # it was read as numbers because it has many different values
-    cells = Cells(labels)
-    values, is_text = cells.numbers(notation)
-    if is_text.all():  # grades such as 10% and 20%
-        are_few = len(values) <= min(MOST_NUMBERED_CLASSES, len(labels) / 2)
-        return are_few and not cells.texts.str.contains(r"[.,]").any()
-    return (values == values.round()).all() and len(set(values)) <= MOST_NUMBERED_CLASSES
-
-
-def _classes(labels: pd.Series, source: str, as_text: bool) -> list[str]:
-    """Return the class names: numbers by value, then texts. A number with several spellings keeps the shortest."""
-    texts = sorted(Cells(labels).texts, key=len, reverse=True)
-    names = pd.Series(texts if as_text else list({identity(text): text for text in texts}.values()))
-    if len(names) < len(texts):
-        log.warning(
-            "%s: the labels %s count as the same numbers spelt more briefly.", source, sorted({*texts} - {*names})[:6]
-        )
-    alike = names[names.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)]
-    if len(alike):
-        log.warning("%s: the labels %s look alike, but count as different classes.", source, sorted(alike)[:6])
-    order = pd.DataFrame({"number": pd.to_numeric(names, errors="coerce"), "text": names})
-    return order.sort_values(["number", "text"])["text"].tolist()
-
-
-def _labels(labels: pd.Series, classes: list[str], source: str) -> np.ndarray:
-    cells = Cells(labels)
-    y = schema.labels_of(cells.texts, classes)[cells.codes]
-    if (y < 0).any():
-        cell = str(labels[y < 0].iloc[0])
-        raise ValueError(
-            f"{where(labels, y < 0, source)} holds {cell!r}, which is not among the classes {classes[:10]}"
-        )
-    return y
-
-
-def _warn_if_unlearnable(y: np.ndarray, classes: list[str] | None, target: str) -> None:
-    if y.min() == y.max():
-        log.warning("%s has one value, so nothing can be learnt. Name another with target=, or pass like=.", target)
-    elif classes and len(classes) > max(MOST_NUMBERED_CLASSES, len(y) / 4):
-        log.warning(
-            "%s has %d classes in %d rows, too many to learn. Name another with target=, or pass task='regression'.",
-            *(target, len(classes), len(y)),
-        )
+    encoded = replace(known.encoding, notation=file.notation).apply(frame, str(file.path), np.float32)
+    x = replace(known, classes=None).attach(torch.from_numpy(encoded))
+    labels = None if y is None else Schema(classes=known.classes).attach(torch.tensor(y))
+    return Table(x, labels, known.encoding.names, known.classes, frame, known, file)

@@ -1,5 +1,6 @@
 """Names travel with the data, and new data is matched by them."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, TensorDataset
 
 from subens_lib import Recipe, SubEnsemble, metrics, models, read_csv, read_images
 
@@ -126,3 +127,36 @@ def test_a_folder_that_lacks_a_class(caplog):
         ensemble.calibrate(read_images("other", 4, 1))
     with pytest.raises(ValueError, match=r"\['d'\], which are not among"):
         read_images("other", classes=train.classes)
+
+
+SELECTIONS = {
+    "slice": lambda values: values[:60],
+    "positions": lambda values: values[torch.arange(60)].clone(),
+    "mask": lambda values: values[np.arange(len(values)) < 60],
+    "split": lambda values: copy.deepcopy(values.split(60)[0]),
+}
+
+
+@pytest.mark.parametrize("how", SELECTIONS)
+def test_rows_of_a_second_file_keep_their_names(frame, how):
+    select = SELECTIONS[how]
+    train = read_csv(written(frame, "train.csv"))
+    ensemble = fitted(select(train.x), select(train.y))
+    second = read_csv(written(frame[["v", "u", "kind"]]))
+    assert ensemble.predict(select(second.x)).labels == list(frame["kind"][:60])
+
+
+def test_choosing_columns_or_computing_gives_an_ordinary_tensor(frame):
+    x = read_csv(written(frame)).x
+    assert all(type(result) is torch.Tensor for result in (x[:, [1, 0]], x[..., [1, 0]], x[0], x.flip(1), x + 1))
+
+
+def test_columns_whose_names_are_numbers_are_matched(frame):
+    years = frame.rename(columns={"u": 2019, "v": 2020})
+    assert fitted(years[[2019, 2020]], frame["kind"]).predict(years[[2020, 2019]]).labels == list(frame["kind"])
+
+
+def test_data_sets_with_different_names_cannot_be_joined(frame):
+    tables = [read_csv(written(frame[order])) for order in (["u", "v", "kind"], ["v", "u", "kind"])]
+    with pytest.raises(ValueError, match="joined data sets have different columns"):
+        fitted(ConcatDataset([TensorDataset(table.x, table.y) for table in tables]), example=tables[0].x)
