@@ -63,7 +63,9 @@ class Cells:
         others = self.texts[~is_yes_or_no & ~is_empty & ~keys.isin(("na", "-"))].iloc[:1000]
         if not others.str.fullmatch(r"[A-Z]{2,4}|0\d+|\+").any():  # Beside EU or +, the texts NA and - are labels too.
             is_empty |= keys.isin(("na", "-"))
-        if len(others) and others.str.len().max() <= 2:  # Case matters in codes such as the genotypes Aa and aa.
+        are_genotypes = others.str.fullmatch(r"(?i)([a-z])\1").all()
+        is_alphabet = len(others) > 20 and others.str.len().max() == 1
+        if len(others) and (are_genotypes or is_alphabet):  # In these, Aa differs from aa, and A from a.
             keys = self.texts
         commonest_first = pd.DataFrame({"count": -self.counts, "text": self.texts}).sort_values(["count", "text"])
         return commonest_first["text"].groupby(keys).transform("first").sort_index().mask(is_empty, "")

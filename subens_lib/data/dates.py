@@ -30,13 +30,18 @@ def format_of(texts: pd.Series, where: str) -> str | None:
         return ISO
     if texts.str.fullmatch(r"(-?\d+ days?,? \+?)?\d+:\d\d(:[\d.]+)?").mean() > 0.5:
         return DURATION
-    examples = texts[texts.str.contains(r"\d[-/., ]+\w+[-/., ]+\d|^[A-Za-z]+ \d+,? \d{4}")]
+    examples = texts[texts.str.contains(r"\d[-/., ]+\w+[-/., ]+\d|^[A-Za-z]+ (?:\d+,? )?\d{4}")]
     if len(examples) <= len(texts) / 2:
         return None
     with warnings.catch_warnings(action="ignore"):  # pandas warns if the text contradicts `dayfirst`.
         guesses = [guess_datetime_format(examples.iloc[0], dayfirst) for dayfirst in (False, True)]
     formats = [guess for guess in guesses if guess and "%Y" in guess and not guess.startswith("%Y/%d")]
-    readings = {one: _parse(texts, one) for one in formats or _SHORT_YEARS}
+    if not formats and len(texts) > 12:  # A few texts such as 1.2.10 are more likely to be versions.
+        clock = ("", " %H:%M", " %H:%M:%S")[min(2, examples.iloc[0].count(":"))]
+        formats = [day + clock for day in _SHORT_YEARS]
+    if not formats:
+        return None
+    readings = {one: _parse(texts, one) for one in formats}
     best, *others = sorted(readings, key=lambda one: -readings[one].count())
     if readings[best].count() <= len(texts) / 2:
         return None

@@ -154,7 +154,8 @@ def holds_quantities(column: pd.Series, cells: Cells, notation: Notation) -> boo
     units = texts.str.extract(_DRESSED_NUMBER)[0]
     is_dressed = values.isna() & units.isin(["", ")", *units.mode()[:1]])
     is_word = values.isna() & ~is_dressed
-    if counts[is_word].sum() >= counts.sum() / 2 or is_word.sum() > FEW:
+    are_identifiers = is_word.sum() > FEW and not (values % 1).any()  # Such as the tickets 21171 and A/5 21171.
+    if counts[is_word].sum() >= counts.sum() / 2 or are_identifiers:
         return texts.empty
     if counts[counts < MIN_ROWS].sum() > counts.sum() / 2:
         return True  # As text, most of the column would be lost.

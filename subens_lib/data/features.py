@@ -21,7 +21,11 @@ class Features:
 
     def learn(self, frame: pd.DataFrame) -> np.ndarray:
         """Choose the encoding and the scaling, and return the inputs for `frame`."""
-        self.exact = [name for name in frame if isinstance(frame[name].dtype, pd.CategoricalDtype)]
+        self.exact = [
+            name
+            for name, column in frame.select_dtypes("category").items()
+            if not column.cat.categories.astype(str).str.match(r"\d{4}-\d\d-\d\d").all()  # Dates stay dates.
+        ]
         self.encoding = Encoding.learn(frame, Notation(), "X", self.exact, MAX_VALUES)
         encoded = self.encoding.apply(frame, "X")
         quantities = encoded[:, self.encoding.numeric]

@@ -56,6 +56,8 @@ def test_a_mark_among_numbers_is_an_empty_cell(encoded, mark):
         (["Caf\u00e9", "Cafe\u0301", "Caf\u00e9"], {"= Caf\u00e9": 15}),
         (["EU", "NA", None], {"is empty": 5, "= EU": 5, "= NA": 5}),
         (["Aa", "aa", "AA"], {"= AA": 5, "= Aa": 5, "= aa": 5}),
+        (["NY", "NY", "ny", "CA"], {"= CA": 5, "= NY": 15}),
+        (["1.2.10", "2.1.12"], {"= 1.2.10": 5, "= 2.1.12": 5}),
         (["none", "low", "high"], {"= high": 5, "= low": 5, "= none": 5}),
         (["1", "2", "4+"], {"= 1": 5, "= 2": 5, "= 4+": 5}),
     ],
@@ -75,6 +77,11 @@ def test_a_column_whose_type_says_text_is_text():
     assert list(through_an_estimator(pd.DataFrame({"c": pd.Categorical(["Bob", "BOB"] * 5)}))) == ["c = BOB", "c = Bob"]
 
 
+def test_measurements_with_many_bad_cells_are_refused_and_not_left_out(encoded):
+    with pytest.raises(ValueError, match=r"holds '~0\.5'"):
+        encoded([f"~{i}.5" if i % 4 == 0 else f"{i}.5" for i in range(200)])
+
+
 def test_the_advice_about_a_bad_cell_can_be_followed():
     frame = pd.DataFrame({"c": [*map(str, list(range(30)) * 5), "oops"]})
     for encode in (through_a_file, through_an_estimator):
@@ -90,6 +97,8 @@ def test_the_advice_about_a_bad_cell_can_be_followed():
         DAYS,
         DAYS.astype(str),
         DAYS.dt.date,
+        DAYS.astype(str).astype("category"),
+        DAYS.dt.strftime("%m/%d/%y %H:%M"),
         DAYS.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
         *(
             DAYS.dt.strftime(style)
