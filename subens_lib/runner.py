@@ -4,12 +4,12 @@
 """
 
 import logging
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -64,18 +64,31 @@ class Run:
         """Train the missing members, write the results to `out`/PROFILE/NAME, and return that folder."""
         began = time.perf_counter()
         folder = self.experiment.folder_in(out)
-        files.check_writable(folder)
-        all_outputs, timings = [], []
+        results.check_can_write(folder)
+        if not self._publish_to and any(folder.glob(f"{FOLDER}/{member_files.ALL_WEIGHTS}")):
+            raise ValueError(f"{folder} holds published members: pass another --out, or --publish to add to them")
         for plan in self.plans:
             lookup = self._lookup(plan)
             for phase in (0, 1):  # which heads remain depends on the networks that the first phase trains
                 if members := lookup.remaining()[phase]:
                     self.worker.finish(lookup, members)
-            outputs = _write_members(lookup, member_files.in_results(folder, plan.config.name))
-            all_outputs.append(outputs)
-            if table := latency.TABLES.get(self.experiment.notebook):
-                timings.append(latency.Timer(plan.config, outputs, plan).measure(table))
-        _write_results(self.experiment, folder, all_outputs, timings, self.plans[0].device, began)
+        # The folder changes in one step at the end. Until then, the members are in a temporary one.
+        with TemporaryDirectory() as scratch:
+            drafts = Path(scratch, self.experiment.name)
+            all_outputs, timings = [], []
+            for lookup in self.lookups():
+                config = lookup.plan.config
+                member_writing.write_draft(lookup, draft := member_files.in_results(drafts, config.name))
+                all_outputs.append(outputs := Outputs(draft, config.name))
+                if table := latency.TABLES.get(self.experiment.notebook):
+                    timings.append(latency.Timer(config, outputs, lookup.plan).measure(table))
+            contents = _make_results(self.experiment, all_outputs, timings, self.plans[0].device, began)
+            old_members = []
+            for draft in drafts.iterdir():
+                names = member_writing.join_earlier(draft, folder / draft.name)
+                old_members += [f"{draft.name}/{name}" for name in names]
+                contents |= {f"{draft.name}/{path.name}": path.read_bytes() for path in draft.iterdir()}
+        results.replace(folder, contents, old_members)
         return folder
 
     def _lookup(self, plan: Plan) -> MemberLookup:
@@ -124,9 +137,9 @@ def rebuild(experiment: Experiment, root: Path, out: Path, retime: bool = False)
             reasons.append(str(reason))
     if all_outputs:
         for text in reasons:
-            log.warning("%s/%s is rebuilt in part: %s.", experiment.profile, experiment.name, text)
+            log.info("%s/%s is rebuilt in part: %s.", experiment.profile, experiment.name, text)
         _check_holds_no_other_members(folder, all_outputs)
-        _write_results(experiment, folder, all_outputs, timings, torch.device("cpu"), began)
+        results.replace(folder, _make_results(experiment, all_outputs, timings, torch.device("cpu"), began))
     elif (published / results.PROVENANCE).exists():
         _copy_tables(results.Results(published), folder)
     else:
@@ -140,18 +153,6 @@ def _check_notebook_can_show(notebook: str, plan: Plan) -> None:
         raise ValueError(f"{source}: {notebook} needs a classification data set, and members must be 2 or more")
     if notebook == "12_trust" and not any(ensemble.method == "DE" for ensemble in plan.ensembles):
         raise ValueError(f"{source}: cuts must include DE, because {notebook} compares the other cuts with it")
-
-
-def _write_members(lookup: MemberLookup, folder: Path) -> Outputs:
-    """A run that publishes gets a copy of all the published members, so that its tables are made from those."""
-    if lookup.publish_to is None:
-        member_writing.write_for_run(lookup, folder)
-    else:
-        member_writing.publish(lookup, lookup.plan.members)
-        if folder.resolve() != lookup.publish_to.resolve():
-            shutil.rmtree(folder, ignore_errors=True)
-            shutil.copytree(lookup.publish_to, folder, ignore=shutil.ignore_patterns(member_files.ALL_WEIGHTS))
-    return Outputs(folder, lookup.plan.config.name)
 
 
 def _published_members(experiment: Experiment, folder: Path) -> Outputs:
@@ -170,7 +171,7 @@ def _published_timings(folder: Path, table: str, outputs: Outputs) -> pd.DataFra
         if view.name == outputs.name:
             rows = view.table(table)
             if untimed := [cut for cut in outputs.cuts if cut not in set(rows["method"])]:
-                log.warning("%s has no timings of %s: add --time.", folder.name, " or ".join(untimed))
+                log.info("%s has no timings of %s: add --time.", folder.name, " or ".join(untimed))
             return rows
     raise NotPublishedError(f"{outputs.name} has no published timings, which --time measures")
 
@@ -189,15 +190,14 @@ def _copy_tables(published: results.Results, folder: Path) -> None:
     results.replace(folder, contents | {results.PROVENANCE: results.as_json(record)})
 
 
-def _write_results(
+def _make_results(
     experiment: Experiment,
-    folder: Path,
     all_outputs: Sequence[Outputs],
     timings: Sequence[pd.DataFrame],
     device: torch.device,
     began: float,
-) -> None:
-    """Write the tables and the provenance. `timings` is empty, or has a table for each of `all_outputs`."""
+) -> dict[str, bytes]:
+    """The files of the tables and the provenance. `timings` is empty, or has a table for each of `all_outputs`."""
     descriptions, metrics = {}, []
     for outputs in all_outputs:
         if experiment.notebook in WITH_VALIDATION and outputs.description["classes"]:
@@ -222,7 +222,7 @@ def _write_results(
         "seconds": round(time.perf_counter() - began, 1),
     }
     contents = {f"{name}.csv": results.as_csv(table) for name, table in tables.items()}
-    results.replace(folder, contents | {results.PROVENANCE: results.as_json(record)})
+    return contents | {results.PROVENANCE: results.as_json(record)}
 
 
 def _join(tables: Sequence[pd.DataFrame], descriptions: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
@@ -253,6 +253,7 @@ def _describe(outputs: Outputs, with_ood: bool) -> dict[str, Any]:
         "sizes": used({"train": description["train"]["size"]} | sizes),
         "fingerprints": used(results.fingerprints(outputs)),
         "cuts": {method: outputs.ensembles[name].cut for method, name in names.items()},
+        "ensembles": [ensemble.label for ensemble in outputs.ensembles.values()],
         "members": max(map(outputs.members, outputs.methods)),
         "largest": {method: outputs.members(name) for method, name in names.items()},
         "seeds": outputs.seeds,

@@ -1,22 +1,26 @@
 """A folder of results: its tables, its figures, and the record of how they were made. docs/store.md has the format."""
 
+import hashlib
 import json
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ..study import folders, member_files
+from ..study.member_files import PROVENANCE
 from ..study.outputs import Outputs, short_caption
 from ..support import files
 
-PROVENANCE = "provenance.json"
 FIGURE_FORMATS = (".png", ".pdf")
 _START_OF_A_FORMULA = r"'*[-=+@\t\r]"
+log = logging.getLogger("subens")
 
 
 class Results:
@@ -29,6 +33,7 @@ class Results:
     """
 
     def __init__(self, folder: Path) -> None:
+        files.finish_writing(folder)
         if not (folder / PROVENANCE).is_file():
             raise FileNotFoundError(f"{folder} holds no results, since it has no {PROVENANCE}")
         self.folder = folder
@@ -49,8 +54,7 @@ class Results:
     def add_table(self, name: str, table: pd.DataFrame) -> None:
         """Write the table `name`.csv, and list it in the provenance."""
         self.provenance["tables"] = sorted({*self.table_names, name})
-        contents = {f"{name}.csv": as_csv(table), PROVENANCE: as_json(self.provenance)}
-        files.write_together({self.folder / file: content for file, content in contents.items()})
+        add(self.folder, {f"{name}.csv": as_csv(table)}, tables=self.provenance["tables"])
 
 
 class View:
@@ -144,17 +148,19 @@ class View:
             return None
         folder = self.results.folder.resolve()
         own = member_files.in_results(folder, self.name)
-        if self.results.provenance["name"] == self.name:  # this holds even if the folder has been renamed
-            own = folder / member_files.FOLDER
-        candidates = [own, folder.parent / self.name / member_files.FOLDER]
+        candidates = [own, folder.parent / own.name, folder.parent / self.name / member_files.FOLDER]
         with suppress(FileNotFoundError):
             marker = f"{member_files.FOLDER}/{member_files.DESCRIPTION}"
             experiment = folders.published(self.name, self.results.provenance["profile"], marker)
             candidates.append(experiment / member_files.FOLDER)
         for candidate in candidates:
             if (candidate / member_files.DESCRIPTION).is_file():
-                outputs = Outputs(candidate, self.name).limited_to(self.about["largest"], self.about["seeds"])
-                if candidate == own or self._was_made_from(outputs):
+                limits = (self.about["largest"], self.about["seeds"], self.about.get("ensembles"))
+                outputs = Outputs(candidate, self.name).limited_to(*limits)
+                is_whole = all(
+                    cut in outputs.methods and outputs.members(cut) == self.members(cut) for cut in self.cuts
+                )
+                if is_whole and (candidate == own or self._was_made_from(outputs)):
                     return outputs.with_validation() if "validation" in self.about["sizes"] else outputs
         return None
 
@@ -192,21 +198,94 @@ def publish(folder: Path, root: Path) -> Path:
     """Copy the tables and figures in `folder` to `root`/figures/PROFILE/NAME. It copies all of them or none."""
     target = root / "figures" / folder.parent.name / folder.name
     if target.resolve() != folder.resolve():
-        paths = [folder / PROVENANCE, *_tables(folder), *_figures(folder)]
-        replace(target, {path.name: path.read_bytes() for path in paths})
+        names = [name for name in _own_files(folder) if not name.endswith(".ipynb")]
+        replace(target, {name: (folder / name).read_bytes() for name in names}, keep_in=folder)
     return target
 
 
-def replace(folder: Path, contents: Mapping[str, bytes]) -> None:
-    """Write new results, and remove the figures and tables of the earlier ones. A user's own files stay."""
-    folder.mkdir(parents=True, exist_ok=True)
-    outdated = _figures(folder)
-    with suppress(FileNotFoundError, ValueError):  # there are no earlier results, or their provenance is damaged
-        outdated += [folder / f"{name}.csv" for name in Results(folder).provenance.get("tables", [])]
-    files.write_together({folder / name: content for name, content in contents.items()})
-    for path in outdated:
-        if path.name not in contents and path.parent == folder:
-            path.unlink(missing_ok=True)
+def check_can_write(folder: Path) -> None:
+    """Raise an error unless results can be written to `folder`. Nothing is created."""
+    files.check_writable(folder)
+    _earlier_provenance(folder)
+
+
+def _earlier_provenance(folder: Path) -> dict[str, Any]:
+    """The provenance of a folder that is to be written, which is empty for a new one. Refuse another program's."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        return Results(folder).provenance
+    for path in (folder / PROVENANCE, folder / "metrics.csv"):
+        if path.exists():
+            raise FileExistsError(f"{path} is damaged or was not written by subens: move it, or pass another --out")
+    return {}
+
+
+def replace(
+    folder: Path, contents: Mapping[str, bytes], old_members: Collection[str] = (), keep_in: Path | None = None
+) -> None:
+    """Write new results, with their provenance, in place of the earlier ones. Any other file of the folder stays.
+
+    The earlier results are first copied to a subfolder of `keep_in`, unless they are the same results and unedited.
+
+    Args:
+        old_members: The files of those earlier members that cannot stay beside the new ones.
+    """
+    earlier = _earlier_provenance(folder)
+    provenance = json.loads(contents[PROVENANCE]) | {"checksums": {}}
+    outdated = [*_own_files(folder), *old_members] if earlier else list(old_members)
+    changes = dict.fromkeys(outdated) | dict(contents)
+    edited = _edited(folder, changes, earlier)
+    is_same = all(earlier.get(key) == provenance.get(key) for key in ("parameters", "experiments"))
+    if edited or old_members or not is_same:
+        tables = [f"{name}.csv" for name in Results(folder).table_names] if earlier else []
+        _keep(folder, {*outdated, *edited, *tables}, keep_in or folder)
+    _write(folder, changes, provenance)
+
+
+def add(folder: Path, contents: Mapping[str, bytes], **entries: Any) -> None:
+    """Add files to a folder of results, and `entries` to its provenance. A user's file of the same name is kept."""
+    provenance = _earlier_provenance(folder)
+    _keep(folder, _edited(folder, contents, provenance), folder)
+    _write(folder, contents, provenance | entries)
+
+
+def _own_files(folder: Path) -> list[str]:
+    """The files of the results, apart from the members. A folder that lists no files owns all its figures."""
+    provenance = Results(folder).provenance
+    figures = [path.name for path in folder.glob("figure-*") if path.suffix in FIGURE_FORMATS]
+    names = {PROVENANCE, *provenance.get("checksums", figures), *(f"{n}.csv" for n in provenance.get("tables", []))}
+    return [path.name for path in folder.iterdir() if path.name in names]
+
+
+def _edited(folder: Path, changes: Mapping[str, bytes | None], provenance: Mapping[str, Any]) -> list[str]:
+    """The files that `changes` would replace or remove, and that are not as subens wrote them."""
+    checksums = provenance.get("checksums", {})
+    paths = [path for path in folder.glob("*") if path.name in changes and path.name != PROVENANCE]
+    changed = [path for path in paths if path.read_bytes() != changes[path.name]]
+    return [path.name for path in changed if _checksum(path.read_bytes()) != checksums.get(path.name)]
+
+
+def _keep(folder: Path, names: Collection[str], keep_in: Path) -> None:
+    """Copy files of `folder` to the first subfolder `earlier-N` of `keep_in` that has room for them."""
+    if names := [name for name in names if (folder / name).exists()]:
+        subfolders = (keep_in / f"earlier-{number}" for number in count(1))
+        free = next(one for one in subfolders if not any((one / name).exists() for name in (PROVENANCE, *names)))
+        files.write_together(keep_in, {f"{free.name}/{name}": (folder / name).read_bytes() for name in names})
+        log.info("The files that are replaced in %s are kept in %s.", folder, free)
+
+
+def _write(folder: Path, changes: Mapping[str, bytes | None], provenance: dict[str, Any]) -> None:
+    """Make the changes, and record the checksum of each new file. Notebook 10's folder has no provenance."""
+    if provenance:
+        checksums = provenance.get("checksums", {})
+        for name, content in changes.items():
+            if content is not None and name != PROVENANCE and "/" not in name:
+                checksums[name] = _checksum(content)
+        changes = {**changes, PROVENANCE: as_json(provenance | {"checksums": dict(sorted(checksums.items()))})}
+    files.write_together(folder, changes)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
@@ -218,14 +297,6 @@ def as_csv(table: pd.DataFrame) -> bytes:
 def as_json(provenance: Mapping[str, Any]) -> bytes:
     """The contents of `provenance.json`."""
     return (json.dumps(provenance, indent=1) + "\n").encode()
-
-
-def _tables(folder: Path) -> list[Path]:
-    return [folder / f"{name}.csv" for name in Results(folder).table_names]
-
-
-def _figures(folder: Path) -> list[Path]:
-    return [path for path in folder.glob("figure-*") if path.suffix in FIGURE_FORMATS]
 
 
 def _replace_in_text(table: pd.DataFrame, pattern: str, new: str) -> pd.DataFrame:

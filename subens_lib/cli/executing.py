@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ..study import folders, params
@@ -40,7 +41,8 @@ def execute_all(runs: Sequence[NotebookRun]) -> Iterator[NotebookRun]:
 def _side_by_side(runs: Sequence[NotebookRun]) -> Iterator[NotebookRun]:
     """If a notebook fails, those that have not started are dropped."""
     # The keys have been checked, so papermill's warnings about those that a notebook does not list are noise.
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    # Its errors are also raised, so they would be shown twice.
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
     # The kernel `python3` starts the first `python` on the path, which must be this one.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     cores = os.cpu_count() or 1
@@ -56,10 +58,11 @@ def _execute(run: NotebookRun) -> NotebookRun:
     import papermill
     from traitlets.config import Config
 
+    from ..analysis import results
+
     def literal(path: Path) -> str:
         return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills parameters into paths
 
-    run.folder.mkdir(parents=True, exist_ok=True)
     source = _source(run)
     executed = run.folder / f"{run.file.stem}.ipynb"
     # A notebook looks for published members in the study that its kernel starts in, which must be the file's study.
@@ -69,11 +72,21 @@ def _execute(run: NotebookRun) -> NotebookRun:
     options = {"kernel_name": "python3", "progress_bar": False, "config": kernel, "resources": resources}
     # A kernel can log its own orderly shutdown as an error. The errors of cells come through papermill all the same.
     options["extra_arguments"] = ["--log-level=CRITICAL"]
-    try:
-        papermill.execute_notebook(literal(source), literal(executed), run.settings, **options)
-    except papermill.PapermillExecutionError as error:
-        raise ChildProcessError(
-            f"{source} failed in cell [{error.exec_count}]:\n\n{error.source}\n\n"
-            f"{error.ename}: {error.evalue}\nThe traceback is in {executed}"
-        ) from error
+    with TemporaryDirectory() as scratch:
+        draft = Path(scratch, "executed.ipynb")
+        try:
+            papermill.execute_notebook(literal(source), draft, run.settings, **options)
+        except papermill.PapermillExecutionError as error:
+            raise ChildProcessError(
+                f"{source} failed in cell [{error.exec_count}]:\n\n{error.source}\n\n"
+                f"{error.ename}: {error.evalue}\nThe traceback is in {executed}"
+            ) from error
+        except RuntimeError as error:  # this is how a dead kernel is reported, at its start or in a cell
+            raise ChildProcessError(
+                f"the kernel of {source} stopped ({error}). If memory ran out, run one parameter file at a time. "
+                "The trained members are stored"
+            ) from error
+        finally:
+            if draft.exists():
+                results.add(run.folder, {executed.name: draft.read_bytes()})
     return run

@@ -37,7 +37,7 @@ class Destination:
 
     def check(self, experiments: dict[Path, Experiment]) -> None:
         """Raise an error unless each file's results have a folder of their own, which can be written to."""
-        from ..support import files
+        from ..analysis import results
 
         writers: dict[Path, Path] = {}
         for file, wanted in experiments.items():
@@ -49,7 +49,7 @@ class Destination:
                     raise ValueError(
                         f"{writers[folder]} and {file} would both write {folder}: give one another profile or name"
                     )
-                files.check_writable(folder)
+                results.check_can_write(folder)
 
     def deliver(self, file: Path, folder: Path) -> None:
         """Say that the results in `folder` are complete, and publish them if that was asked for."""

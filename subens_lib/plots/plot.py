@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 from PIL import Image
 
+from ..analysis import results
 from ..analysis.results import FIGURE_FORMATS, View
 from ..study.outputs import Outputs
 from .controls import DATA_PARAMETERS, controls_for
@@ -94,11 +95,15 @@ class Plot:
         lines = textwrap.wrap(self.caption, CHARACTERS_IN_A_LINE)
         area = self.figure.bbox_inches.frozen()
         area.y0 -= LINE_HEIGHT * len(lines)
+        contents = {}
         with mpl.rc_context(THEME):
             self.figure.text(0.005, 0, "\n".join(lines), va="top", parse_math=False)
             for suffix in FIGURE_FORMATS:
                 undated = {"CreationDate": None} if suffix == ".pdf" else {"Software": None}
-                self.figure.savefig(folder / f"figure-{name}{suffix}", metadata=undated, bbox_inches=area)
+                file = io.BytesIO()
+                self.figure.savefig(file, format=suffix[1:], metadata=undated, bbox_inches=area)
+                contents[f"figure-{name}{suffix}"] = file.getvalue()
+        results.add(folder, contents)
 
     def save_for_paper(self, path: str | os.PathLike[str], **positions: Any) -> None:
         """Save the figure one column wide, with no headline or caption. The ending of `path` gives the format."""

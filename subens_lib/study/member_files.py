@@ -15,6 +15,7 @@ from torch import Tensor
 from ..support import files
 
 FOLDER, DESCRIPTION, LABELS = "members", "experiment.json", "labels"
+PROVENANCE = "provenance.json"
 ALL_WEIGHTS = "*_weights.safetensors"
 """Only published members have these."""
 About = dict[str, Any]
@@ -68,7 +69,9 @@ def weights_slot(slot: str) -> str:
 
 def in_results(results: Path, experiment: str) -> Path:
     """Where a folder of results keeps an experiment's members. An analysis reads several."""
-    return results / (FOLDER if results.name == experiment else f"{FOLDER}-{experiment}")
+    provenance = results / PROVENANCE  # which has the name of the results, even if their folder has been renamed
+    name = json.loads(provenance.read_bytes()).get("name") if provenance.is_file() else results.name
+    return results / (FOLDER if name == experiment else f"{FOLDER}-{experiment}")
 
 
 class MemberFiles:

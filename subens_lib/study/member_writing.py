@@ -1,7 +1,9 @@
-"""Writes finished members to a folder: either the folder of a run, or the published folder, which only ever grows."""
+"""Writes finished members to a folder: either that of a run, or the published one. Neither ever loses a member."""
 
 import logging
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,27 +12,53 @@ from torch import Tensor
 
 from ..support import files
 from .lookup import MemberLookup
-from .member_files import ALL_WEIGHTS, DESCRIPTION, LABELS, About, Ensemble, MemberFiles, weights_slot
+from .member_files import DESCRIPTION, LABELS, About, Ensemble, MemberFiles, weights_slot
 from .plan import Member, Plan
 
 log = logging.getLogger("subens")
 
 
-def write_for_run(lookup: MemberLookup, folder: Path) -> None:
-    """Make `folder` hold the plan's members and no others."""
-    if any(folder.glob(ALL_WEIGHTS)):
-        raise ValueError(
-            f"{folder} holds published members: send the results elsewhere, or pass --publish to add to them"
-        )
+def write_draft(lookup: MemberLookup, draft: Path) -> None:
+    """Write the members of a run to a new folder. If the run publishes, those are all the published members."""
     plan = lookup.plan
-    written = MemberFiles.create(folder, _describe(plan), list(plan.ensembles))
+    if lookup.publish_to:
+        publish(lookup, plan.members)
+        draft.mkdir(parents=True)
+        for name in _own_files(lookup.publish_to):
+            shutil.copyfile(lookup.publish_to / name, draft / name)
+        return
+    written = MemberFiles.create(draft, _describe(plan), list(plan.ensembles))
     written.write(LABELS, _labels(plan), {})
     for member in plan.members:
         written.write(member.slot, lookup.outputs(member), _record(lookup, member))
-    slots = {LABELS, *(member.slot for member in plan.members)}
-    for path in folder.glob("*.safetensors"):
-        if path.stem not in slots:
-            path.unlink(missing_ok=True)
+
+
+def join_earlier(draft: Path, folder: Path) -> set[str]:
+    """Make the members in `draft` fit those that an earlier run left in `folder`, so that both can stay.
+
+    If the two cannot be pooled, return the names of the earlier files, which must then make way.
+    """
+    names = _own_files(folder)
+    with suppress(FileNotFoundError, files.DamagedFileError):
+        ours, theirs = MemberFiles(draft), MemberFiles(folder)
+        slots = [name.removesuffix(".safetensors") for name in names - {DESCRIPTION, f"{LABELS}.safetensors"}]
+        pairs = [(old, new) for slot in slots if (old := theirs.record(slot)) and (new := ours.record(slot))]
+        same_weights = all(old["digest"] == new["digest"] for old, new in pairs)
+        if same_weights and not _differences(theirs, ours.description, ours.ensembles):
+            for old, new in pairs:
+                if old["samples"] > new["samples"]:
+                    ours.path(new["slot"]).unlink()
+            MemberFiles.create(
+                draft, ours.description, sorted({*ours.ensembles, *theirs.ensembles}, key=_shallow_first)
+            )
+            return set()
+    return names
+
+
+def _own_files(folder: Path) -> set[str]:
+    """The names of the description, the labels and the members' outputs. Any other file there is left alone."""
+    patterns = (DESCRIPTION, f"{LABELS}.safetensors", "*_seed*[0-9].safetensors")
+    return {path.name for pattern in patterns for path in folder.glob(pattern)}
 
 
 def check_can_publish(plan: Plan, folder: Path) -> None:
@@ -38,7 +66,22 @@ def check_can_publish(plan: Plan, folder: Path) -> None:
     if not (folder / DESCRIPTION).exists():
         return
     published = MemberFiles(folder)
-    theirs, ours = published.description, _describe(plan)
+    if differences := _differences(published, _describe(plan), plan.ensembles):
+        raise ValueError(
+            f"--publish only adds members, and those in {folder} differ from this run in their "
+            f"{', '.join(differences)}. Use their settings, choose another profile with --set profile=NAME, or move "
+            "that folder away"
+        )
+    for member in plan.members:
+        record = published.record(member.slot)
+        if record and record["samples"] < member.method.samples:
+            path = published.path(member.slot)
+            log.info("%s keeps its %d samples. To publish more, delete it first.", path, record["samples"])
+
+
+def _differences(present: MemberFiles, ours: About, ensembles: Iterable[Ensemble]) -> list[str]:
+    """What keeps `ensembles`, which have the description `ours`, from being pooled with the members `present`."""
+    theirs = present.description
     differences = []
     if theirs["identity"] != ours["identity"]:
         for key, value in ours["recipe"].items():
@@ -50,19 +93,8 @@ def check_can_publish(plan: Plan, folder: Path) -> None:
     for name in sorted({*theirs["sets"], *ours["sets"]}):
         if theirs["sets"].get(name) != ours["sets"].get(name):
             differences.append(f"{name} set")
-    by_label = {ensemble.label: ensemble for ensemble in published.ensembles}
-    differences += [f"method {one.label}" for one in plan.ensembles if by_label.get(one.label, one) != one]
-    if differences:
-        raise ValueError(
-            f"--publish only adds members, and those in {folder} differ from this run in their "
-            f"{', '.join(differences)}. Use their settings, choose another profile with --set profile=NAME, or move "
-            "that folder away"
-        )
-    for member in plan.members:
-        record = published.record(member.slot)
-        if record and record["samples"] < member.method.samples:
-            path = published.path(member.slot)
-            log.warning("%s keeps its %d samples. To publish more, delete it first.", path, record["samples"])
+    by_label = {ensemble.label: ensemble for ensemble in present.ensembles}
+    return differences + [f"method {one.label}" for one in ensembles if by_label.get(one.label, one) != one]
 
 
 def publish(lookup: MemberLookup, members: Sequence[Member]) -> None:

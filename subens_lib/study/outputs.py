@@ -1,7 +1,6 @@
 """Reads the outputs of an experiment's members. Training ends with them, and every notebook starts with them."""
 
 import copy
-import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,6 @@ from torch import Tensor
 from ..support import checks, files
 from . import folders, member_files
 from .member_files import DESCRIPTION, FOLDER, LABELS, About, Ensemble, MemberFiles, base_slot
-
-log = logging.getLogger("subens")
 
 
 def load_outputs(name: str, results: str | os.PathLike[str] | None = None) -> "Outputs":
@@ -34,6 +31,7 @@ def load_outputs(name: str, results: str | os.PathLike[str] | None = None) -> "O
     if results is not None:
         where = Path(results).expanduser()
         for run in (where, where / name):
+            files.finish_writing(run)
             folder = member_files.in_results(run.resolve(), name)
             if (folder / DESCRIPTION).is_file():
                 return Outputs(folder, name)
@@ -218,16 +216,20 @@ class Outputs:
         halved._reset()
         return halved
 
-    def limited_to(self, largest: Mapping[str, int], seeds: int) -> "Outputs":
-        """These outputs with at most `seeds` repeats, and only the methods and members that `largest` names."""
+    def limited_to(self, largest: Mapping[str, int], seeds: int, labels: Sequence[str] | None = None) -> "Outputs":
+        """These outputs with at most `seeds` repeats, and only the methods and members that `largest` names.
+
+        `labels` also chooses among the variants of a method, and gives their order.
+        """
+        present = {ensemble.label: ensemble for ensemble in self._files.ensembles}
         limited = copy.copy(self)
-        limited.seeds = min(seeds, self.seeds)
         limited._sizes = {}
-        for ensemble, size in self._sizes.items():
-            if ensemble.method in largest:
-                limited._sizes[ensemble] = min(size, largest[ensemble.method])
-            elif not ensemble.is_cut and not ensemble.is_random:  # the wider network, which no such list names
-                limited._sizes[ensemble] = size
+        for ensemble in (present[label] for label in labels or present if label in present):
+            is_wider = not ensemble.is_cut and not ensemble.is_random  # `largest` never names the wider network
+            size = self._count_members(ensemble, 0)
+            if size and (ensemble.method in largest or is_wider):
+                limited._sizes[ensemble] = min(size, largest.get(ensemble.method, size))
+        limited.seeds = 1 + len(list(takewhile(limited._seed_is_complete, range(1, seeds))))
         limited._reset()
         return limited
 
@@ -284,6 +286,4 @@ class Outputs:
             if record["trunk"] not in (None, first["digest"]):
                 raise files.DamagedFileError(f"{self._files.path(slot)} was trained on another trunk than the one here")
             size += 1
-        if self._files.path(ensemble.slot(seed, size + 1)).exists():
-            log.warning("%s is missing, so %s stops at M = %d.", self._files.path(slot), ensemble.label, size)
         return size

@@ -3,9 +3,11 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -23,25 +25,50 @@ class DamagedFileError(ValueError):
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    write_together({path: content})
-
-
-def write_together(contents: Mapping[Path, bytes]) -> None:
-    """Write all the files or none. Each goes to a temporary name first, so that a full disk leaves the old ones."""
-    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
+    """Write to a temporary name first, so that a kill or a full disk leaves the old file."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        for path, partial in partials.items():
-            with partial.open("wb") as file:
-                file.write(contents[path])
-                file.flush()
-                os.fsync(file.fileno())
-        for path, partial in partials.items():
-            partial.replace(path)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, f"could not write {path}: {error.strerror}") from error
     finally:
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
+
+
+def write_together(folder: Path, contents: Mapping[str, bytes | None]) -> None:
+    """Change all these files of `folder`, or none. A content of None removes its file.
+
+    The changes are first written to a hidden folder, and renaming that folder commits them. If the process is killed
+    after that, the next reader completes them with `finish_writing`.
+    """
+    draft = folder / f".subens-{uuid.uuid4().hex}.partial"
+    try:
+        for name, content in contents.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(draft / (f"{name}.removed" if content is None else name), content or b"")
+        draft.rename(draft.with_suffix(".committed"))
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    finish_writing(folder)
+
+
+def finish_writing(folder: Path) -> None:
+    """Move the changes that `write_together` has committed into place. Call this before reading `folder`."""
+    for draft in folder.glob(".subens-*.committed"):
+        for parent, _, names in os.walk(draft):
+            target = folder / Path(parent).relative_to(draft)
+            target.mkdir(exist_ok=True)
+            for name in names:
+                with suppress(FileNotFoundError):  # another process is completing the same changes
+                    if name.endswith(".removed"):
+                        (target / name.removesuffix(".removed")).unlink()
+                    else:
+                        shutil.move(Path(parent, name), target / name)
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def check_writable(folder: Path) -> None:

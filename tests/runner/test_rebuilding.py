@@ -1,6 +1,7 @@
 """`subens rebuild` runs the notebooks on the published members."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from conftest import ROOT, subens, write_params
 
 from subens_lib import load_outputs
+from subens_lib.analysis import results
 from subens_lib.analysis.results import Results
 from subens_lib.cli import executing
 from subens_lib.study import datasets, experiment, latency
@@ -18,7 +20,8 @@ FILE = Path("params/t/mine.yaml")
 
 
 @pytest.fixture(autouse=True)
-def study(isolated):
+def study(isolated, caplog):
+    caplog.set_level(logging.INFO, "subens")
     Path("notebooks").mkdir()
     write_params(FILE, held_out_classes=[9], cuts="[SE-3, DE]", members=2)
 
@@ -50,8 +53,8 @@ def test_a_study_is_rebuilt_without_data_or_store_and_nothing_stale_stays(monkey
     subens("reproduce", ood, "--publish")
     tables, figures = contents(published, "*.csv"), set(contents(published, "figure-*"))
     Results(published).add_table("stale", pd.DataFrame({"a": [1]}))
-    for name in ("figure-stale.png", "my_notes.csv"):
-        (published / name).write_text("text")
+    results.add(published, {"figure-stale.png": b"a picture"})
+    (published / "my_notes.csv").write_text("text")
     shutil.rmtree("store")
     shutil.rmtree("runs")
     monkeypatch.delattr(datasets, "digits")
@@ -82,7 +85,7 @@ def test_results_that_are_published_as_tables_alone_are_carried_over(notebooks_r
     subens("train", tuning, "--publish")
     Results(published).add_table("choice", pd.DataFrame({"p": [0.5]}))
     before = contents(published, "*")
-    (published / "figure-stale.png").touch()
+    results.add(published, {"figure-stale.png": b"a picture"})
 
     subens("rebuild", scorecard, tuning, "--out", "again", "--publish")
     assert contents("again/t/08_dropout_tuning", "*") == contents(published, "*") == before
