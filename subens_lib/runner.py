@@ -53,6 +53,7 @@ class Run:
         self.plans = [self._make_plan(config) for config in experiment.configs]
         for plan in self.plans:
             _check_notebook_can_show(experiment.notebook, plan)
+            self._lookup(plan).check_behaviour()
         if self._publish_to:
             member_writing.check_can_publish(self.plans[0], self._publish_to)
 
@@ -68,6 +69,7 @@ class Run:
         if not self._publish_to and any(folder.glob(f"{FOLDER}/{member_files.ALL_WEIGHTS}")):
             raise ValueError(f"{folder} holds published members: pass another --out, or --publish to add to them")
         for plan in self.plans:
+            self.store.claim([member.key for member in plan.members], self.experiment.file)
             lookup = self._lookup(plan)
             for phase in (0, 1):  # which heads remain depends on the networks that the first phase trains
                 if members := lookup.remaining()[phase]:

@@ -94,13 +94,16 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to put the 
 def store(
     params: Annotated[list[Path] | None, Argument(help=_FILES, show_default="all under params/")] = None,
     overrides: Set = None,
-    prune: Annotated[bool, Option("--prune", help="Remove the members that those files do not use.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Remove the members that those files have stopped using.")] = False,
+    remove: Annotated[list[str] | None, Option(metavar="KEY", help="Remove this member. May be repeated.")] = None,
     yes: Annotated[bool, Option("--yes", help="Prune without asking.")] = False,
 ) -> None:
-    """List the stored members, or remove those that no parameter file uses."""
+    """List the stored members, or remove some of them."""
     from . import storing
 
-    if prune:
+    if remove:
+        storing.remove(remove)
+    elif prune:
         storing.prune(params or [folders.study() / "params"], overrides or [], yes)
     else:
         storing.show()

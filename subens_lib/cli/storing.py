@@ -1,4 +1,4 @@
-"""The command `subens store`, which lists the stored members and removes those that no parameter file uses."""
+"""The command `subens store`, which lists the stored members and removes some of them."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,25 +18,45 @@ def show() -> None:
     _print(listing(store), f"in {store.root}")
 
 
-def prune(paths: list[Path], overrides: list[str], yes: bool) -> None:
-    """Remove the members that the parameter files at `paths` do not use. It asks first, unless `yes` is true."""
-    used_keys, absent_data = set(), set()
-    for experiment in running.read(paths, overrides, at_any_depth=True).values():
-        for config in experiment.configs:
-            if datasets.is_here(config.dataset, config.files.get(config.dataset)):
-                used_keys |= {member.key for member in Plan(replace(config, device="cpu")).members}
-            else:
-                absent_data.add(datasets.short_name(config.dataset))
+def remove(keys: list[str]) -> None:
+    """Remove the members that have these keys, whoever trained them."""
     store = Store(folders.store())
+    if unknown := set(keys) - set(store.files_by_key()):
+        raise ValueError(f"the store has no member {', '.join(sorted(unknown))}: `subens store` lists the keys")
+    print(f"Removed {store.remove(keys)} members.")
+
+
+def prune(paths: list[Path], overrides: list[str], yes: bool) -> None:
+    """Remove the members that only the parameter files at `paths` have used, and that they have stopped using."""
+    store = Store(folders.store())
+    used_keys, present, without_data = set(), set(), set()
+    for changes in [[], overrides] if overrides else [[]]:
+        for file, experiment in running.read(paths, changes, at_any_depth=True).items():
+            present.add(file.resolve())
+            for config in experiment.configs:
+                if datasets.is_here(config.dataset, config.files.get(config.dataset)):
+                    used_keys |= {member.key for member in Plan(replace(config, device="cpu")).members}
+                else:
+                    without_data.add(file.resolve())  # a key hashes the data, so nobody can tell what this file uses
+
+    def is_named(file: Path | None) -> bool:
+        if file is None or file in without_data:
+            return False
+        return file in present or (not file.exists() and any(file.is_relative_to(path.resolve()) for path in paths))
+
+    claims = {key: own for key, own in store.claims().items() if key not in used_keys}
+    unused = {key for key, own in claims.items() if all(map(is_named, own.values()))}
     members = listing(store)
-    # A key hashes the data. Without the data, nobody can tell whether a file uses a member, so it stays.
-    unknown = members["member"].map(lambda name: name.split(", seed ")[0] in absent_data).astype(bool)
-    if unknown.any():
-        print(f"Keeping {unknown.sum()} members of {', '.join(sorted(absent_data))}, whose data is not here.")
-    unused = members[~members["key"].isin(used_keys) & ~unknown]
-    _print(unused, "that no parameter file uses")
-    if unused.empty or yes or typer.confirm("Remove them?"):
-        print(f"Removed {store.remove(set(unused['key']))} members.")
+    if others := len(set(members["key"]) - used_keys - unused):
+        print(f"Keeping {others} members that other runs may need. `subens store --remove KEY` removes one.")
+    _print(members[members["key"].isin(unused)], "that these parameter files have stopped using")
+    if not unused or yes or typer.confirm("Remove them?"):
+        print(f"Removed {store.remove(unused)} members.")
+        # A member that another study also claims can then be pruned there.
+        for key in claims.keys() - unused:
+            for claim, file in claims[key].items():
+                if is_named(file):
+                    claim.unlink()
 
 
 def listing(store: Store) -> pd.DataFrame:

@@ -30,7 +30,7 @@ def load(name: str, file: str | None = None, folder: Path = Path()) -> Arrays:
     if path := file or (name not in KNOWN and name):
         if not Path(path).is_file():
             raise FileNotFoundError(f"there is no data file {path}")
-        return _npz(Path(path), Path(path).stat().st_mtime_ns)
+        return _npz(Path(path), Path(path).stat().st_ctime_ns)
     return digits() if name == "digits" else _official(name, folders.data())
 
 

@@ -21,7 +21,7 @@ from .experiment import Experiment
 from .lookup import MemberLookup
 from .networks import Network
 from .plan import Member, Plan
-from .workers import Worker
+from .workers import Worker, threads_for_each
 
 TRIALS = 3
 STEPS_IN_A_TRIAL = 4
@@ -108,7 +108,7 @@ class Estimator:
                 estimate.stored -= len(phase)
                 processes = self._worker.processes(lookup.plan, phase)
                 self.most_processes = max(self.most_processes, processes)
-                with _threads(max(1, torch.get_num_threads() // processes)):
+                with _threads(threads_for_each(processes)):
                     times = [self._add_job(lookup, job, estimate) for job in jobs.group_into_jobs(lookup.plan, phase)]
                 # One job cannot be split between processes.
                 estimate.seconds += max([sum(times) / processes, *times])

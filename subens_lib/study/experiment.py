@@ -30,6 +30,8 @@ class Experiment:
     settings: Settings
     notebook: str
     configs: list[Config]
+    file: Path | None = None
+    """The parameter file, unless `--set` or a notebook changed any of its values."""
 
     @property
     def is_analysis(self) -> bool:
@@ -59,7 +61,8 @@ class Experiment:
 def from_file(path: Path, overrides: Settings) -> Experiment:
     """Read a parameter file. `overrides` replace its values."""
     settings = {"profile": path.resolve().parent.name} | params.read(path) | overrides
-    return from_settings(path.stem, settings, path.parent, str(path))
+    wanted = from_settings(path.stem, settings, path.parent, str(path))
+    return replace(wanted, file=None if overrides else path.resolve())
 
 
 def from_settings(name: str, settings: Settings, folder: Path, source: str) -> Experiment:

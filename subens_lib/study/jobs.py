@@ -122,7 +122,12 @@ class _JobRunner:
             self._train(untrained)
         for member in needed:
             if names := self.lookup.missing_sets(member):
-                self._score(member, names)
+                try:
+                    self._score(member, names)
+                except FloatingPointError:
+                    if member in untrained:  # a member that has served before stays, as the new data may be at fault
+                        self.store.path("weights", member.key).unlink()
+                    raise
 
     def _train(self, members: list[Member]) -> None:
         plan = self.plan
@@ -146,8 +151,9 @@ class _JobRunner:
         }
         for member, trainee in zip(members, trainees, strict=True):
             if not all(tensor.isfinite().all() for tensor in trainee.head.state_dict().values()):
-                raise self._divergence_error(member)
-            self.store.save_weights(member.key, trainee.head, {"name": member.name, **about})
+                raise self._divergence_error(member, "in training")
+            own = {"name": member.name, "behaviour": plan.behaviours[member]}
+            self.store.save_weights(member.key, trainee.head, about | own)
             log.info("Trained %s (%.0f s).", member.name, seconds)
         for checkpoint in checkpoints:
             checkpoint.discard()
@@ -158,8 +164,7 @@ class _JobRunner:
         for name in names:
             outputs = member.method.outputs(model, self._inputs(name), self.plan.device, member.seed)
             if not outputs.isfinite().all():
-                self.store.path("weights", member.key).unlink()
-                raise self._divergence_error(member)
+                raise self._divergence_error(member, f"on the {name} set")
             self.store.save_outputs(member.key, self.plan.data.sets[name].fingerprint, outputs, about)
 
     def _initial_head(self, member: Member) -> nn.Module:
@@ -181,5 +186,6 @@ class _JobRunner:
             self.features[name] = trunk.over(x)
         return self.features[name]
 
-    def _divergence_error(self, member: Member) -> FloatingPointError:
-        return FloatingPointError(f"{member.name} gives NaN or infinity, with {self.plan.recipe}. Try a lower lr")
+    def _divergence_error(self, member: Member, where: str) -> FloatingPointError:
+        remedy = "Try a lower lr, or look for huge values in the data"
+        return FloatingPointError(f"{member.name} gives NaN or infinity {where}, with {self.plan.recipe}. {remedy}")

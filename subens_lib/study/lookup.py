@@ -7,7 +7,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from ..support import files
-from . import folders
+from . import behaviour, folders
 from .member_files import DESCRIPTION, FOLDER, About, MemberFiles, weights_slot
 from .plan import Member, Plan
 from .store import Store
@@ -68,6 +68,16 @@ class MemberLookup:
             return record
         weights = self.store.path("weights", member.key)
         return self.store.about(weights if weights.exists() else self._outputs_path(member, "test"))
+
+    def check_behaviour(self) -> None:
+        """Raise an error if a member was trained by a user's code that does something else today."""
+        for member, measured in self.plan.behaviours.items():
+            if measured and behaviour.differs(measured, (self.record(member) or {}).get("behaviour")):
+                raise ValueError(
+                    f"{self.plan.config.source}: your network or method has changed since {member.name} was trained, "
+                    "through a file, an environment variable or a package that its code reads. Undo that change, or "
+                    "give the function or class a new name to train new members"
+                )
 
     def digest(self, member: Member) -> str | None:
         """The hash of `member`'s weights, or None if it has not been trained."""

@@ -13,7 +13,7 @@ from ..support.runtime import derive_seed
 from ..training import methods
 from ..training.methods import PLAIN, Method
 from ..training.recipe import Recipe
-from . import data, params, references
+from . import behaviour, data, params, references
 from .config import Config
 from .member_files import Ensemble, base_slot
 from .networks import Network
@@ -67,6 +67,8 @@ class Plan:
             self._check()
             self.ensembles: dict[Ensemble, list[Member]] = {}
             """The members of each ensemble, for all the seeds."""
+            self.behaviours: dict[Member, list[float] | None] = {}
+            """For a member that a user's code builds or trains, numbers that describe what that code does."""
             self._list_members()
         listed = [member for group in self.ensembles.values() for member in group]
         with_bases = [one for member in listed for one in (member.base, member) if one]
@@ -109,6 +111,7 @@ class Plan:
     def _list_members(self) -> None:
         runs = range(self.config.seeds)
         whole = self.network.parts("DE")
+        own_network = behaviour.measure(whole, PLAIN, self.data) if references.is_one(self.network.name) else None
         bases = [self._member("the base network", base_slot(run), PLAIN, whole, run, 0, None) for run in runs]
         for parts, method in self._wanted():
             ensemble = self._ensemble(parts, method)
@@ -125,6 +128,9 @@ class Plan:
                 for index in range(1, self.config.members):
                     name = f"{ensemble.label} member {index + 1}"
                     members.append(self._member(name, ensemble.slot(run, index), method, parts, run, index, base))
+            measured = behaviour.measure(parts, method, self.data) if ensemble.own else own_network
+            self.behaviours |= dict.fromkeys(members, measured)
+        self.behaviours |= dict.fromkeys(bases, own_network)
 
     def _ensemble(self, parts: CutNetwork, method: Method) -> Ensemble:
         name, variant = method.names(self.network.label(parts))

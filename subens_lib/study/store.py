@@ -1,8 +1,9 @@
 """Keeps trained members on disk under their keys, so that none is trained twice (docs/store.md)."""
 
+import fcntl
+import hashlib
 import json
 import logging
-import sys
 import tempfile
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -18,12 +19,13 @@ from ..support import files
 
 CHECKPOINT_SECONDS = 50.0
 KINDS = ("weights", "outputs", "checkpoints")
+_KEY = "[0-9a-f]" * 32
 About = dict[str, Any]
 log = logging.getLogger("subens")
 
 
 class Store:
-    """The folder of weights, outputs, checkpoints and locks. Nothing is written until `create` is called."""
+    """The folder of weights, outputs, checkpoints, locks and claims. Nothing is written until `create` is called."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -37,7 +39,7 @@ class Store:
             files.check_format(version, root)
 
     def create(self) -> None:
-        for kind in (*KINDS, "locks"):
+        for kind in (*KINDS, "locks", "claims"):
             (self.root / kind).mkdir(parents=True, exist_ok=True)
         if not (self.root / "format.json").exists():
             files.write_atomically(self.root / "format.json", json.dumps({"format": files.FORMAT}).encode())
@@ -50,17 +52,41 @@ class Store:
     def hold(self, key: str, wait: bool) -> AbstractContextManager[object]:
         """Lock a member while working on it, or raise `Timeout`. The system frees the lock if the process dies."""
         lock = FileLock(self.root / "locks" / f"{key}.lock")
-        if wait and not _has_flock(self.root / "locks"):
-            # filelock then marks the lock with a file, which nothing removes if its process dies on another machine.
-            try:
-                return lock.acquire(blocking=False)
-            except Timeout as error:
-                raise OSError(
-                    f"{lock.lock_file} exists, and this file system has no flock to tell whether its process is still "
-                    "running. If it is not, delete the file. To run several processes, put SUBENS_STORE on a file "
-                    "system with flock"
-                ) from error
-        return lock.acquire(blocking=wait)
+        remedy = "put SUBENS_STORE on a file system with flock"
+        try:
+            # Without flock, filelock marks the lock with a file, which nothing removes if its process dies elsewhere.
+            return lock.acquire(blocking=wait and _has_flock(self.root / "locks"))
+        except Timeout as error:
+            if not wait:
+                raise
+            raise OSError(f"{lock.lock_file} exists. If no other run is using it, delete it, or {remedy}") from error
+        except OSError as error:
+            raise OSError(f"{lock.lock_file} cannot be locked ({error.strerror}): {remedy}") from error
+
+    def claim(self, keys: Collection[str], file: Path | None) -> None:
+        """Record that a run uses these members, so that pruning for another one leaves them alone.
+
+        `file` is the parameter file that describes the whole run. Without one, the members are never pruned.
+        """
+        # The paths in a parameter file are relative to the working folder, so that is part of the claim.
+        text = json.dumps([str(Path.cwd()), str(file)]) if file else ""
+        name = hashlib.sha256(text.encode()).hexdigest()[:16]
+        with suppress(OSError):  # a store that can only be read still gives its members
+            self.create()
+            claimed = {path.name[:32] for path in self.root.glob("claims/*")}
+            for key in set(keys) & set(self.files_by_key()) - claimed:
+                (self.root / "claims" / f"{key}-unknown").touch()  # someone trained it, and may still need it
+            for key in keys:
+                if not (path := self.root / "claims" / f"{key}-{name}").exists():
+                    files.write_atomically(path, text.encode())
+
+    def claims(self) -> dict[str, dict[Path, Path | None]]:
+        """For each key, its claims, each with its parameter file if that was run from this working folder."""
+        found: dict[str, dict[Path, Path | None]] = {}
+        for path in self.root.glob(f"claims/{_KEY}-*"):
+            folder, file = json.loads(path.read_bytes() or "[null, null]")
+            found.setdefault(path.name[:32], {})[path] = Path(file) if folder == str(Path.cwd()) else None
+        return found
 
     def about(self, path: Path) -> About | None:
         """The metadata of a file, or None if the file is absent or damaged."""
@@ -84,7 +110,7 @@ class Store:
     def files_by_key(self) -> dict[str, list[Path]]:
         found: dict[str, list[Path]] = {}
         for kind in KINDS:
-            for path in sorted((self.root / kind).glob("[0-9a-f]" * 32 + "*.safetensors")):
+            for path in sorted((self.root / kind).glob(f"{_KEY}*.safetensors")):
                 found.setdefault(path.name[:32], []).append(path)
         return found
 
@@ -98,7 +124,7 @@ class Store:
             if key in keys:
                 self.create()
                 with suppress(Timeout), self.hold(key, wait=False):
-                    for path in paths:
+                    for path in [*paths, *self.root.glob(f"claims/{key}-*")]:
                         path.unlink()
                     removed += 1
         for kind in KINDS:
@@ -109,10 +135,6 @@ class Store:
 
 
 def _has_flock(folder: Path) -> bool:
-    if sys.platform == "win32":
-        return True
-    import fcntl
-
     with tempfile.TemporaryFile(dir=folder) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -110,8 +110,8 @@ class Cores(Worker):
         if (count := self.processes(lookup.plan, members)) > 1:
             try:
                 return Devices(["cpu"] * count).finish(lookup, members)
-            except BrokenProcessPool:  # a container may allow less memory than its machine has
-                log.warning("A training process was killed, perhaps for lack of memory. One process will do the rest.")
+            except ChildProcessError:  # a container may allow less memory than its machine has
+                log.info("A training process was killed, perhaps for lack of memory. One process will do the rest.")
         return super().finish(lookup, members)
 
 
@@ -129,14 +129,24 @@ class Devices(Worker):
         count = len(self.names)
         # With CUDA graphs a process takes up to 15 members at once, which would leave none for the others.
         shares = [members[i::count] if lookup.plan.config.cuda_graphs else members for i in range(count)]
+        threads = threads_for_each(count)
         with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start_process) as pool:
             futures = []
             for name, share in zip(self.names, shares, strict=True):
                 job = _make_job(lookup, share)
-                threads = max(1, torch.get_num_threads() // count)
                 futures.append(pool.submit(replace(job, config=replace(job.config, device=name), threads=threads)))
-            for future in futures:
-                future.result()
+            try:
+                for future in futures:
+                    future.result()
+            except BrokenProcessPool as error:
+                raise ChildProcessError(
+                    "a training process was killed. If memory ran out, use fewer devices"
+                ) from error
+
+
+def threads_for_each(processes: int) -> int:
+    """The share of this process's threads that each of several processes gets."""
+    return max(1, torch.get_num_threads() // processes)
 
 
 def _memory_bytes() -> int:
@@ -178,7 +188,7 @@ class Cluster(Worker):
         except (NameError, RuntimeError, AssertionError) as error:
             raise ValueError(f"--cluster {kind}: {error}") from error
         if kind == "local" and "gpus_per_node" not in self.options:
-            log.warning("--cluster local hides the GPUs from its jobs. To use them, pass --devices in its place.")
+            log.info("--cluster local hides the GPUs from its jobs. To use them, pass --devices in its place.")
 
     def finish(self, lookup: MemberLookup, members: Sequence[Member]) -> None:
         from submitit.core.utils import FailedJobError, UncompletedJobError
@@ -202,7 +212,7 @@ class Cluster(Worker):
         except KeyboardInterrupt:
             for job in submitted:
                 job.cancel(check=False)
-            log.warning("Cancelled the jobs. The same command resumes them.")
+            log.info("Cancelled the jobs. The same command resumes them.")
             raise
 
     def _request_gpu_resources(self) -> None:

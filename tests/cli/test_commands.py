@@ -75,6 +75,20 @@ def test_a_failing_notebook_gives_its_cell_and_a_non_zero_exit(tmp_path, monkeyp
         main()
 
 
+def test_a_dead_kernel_is_one_line_and_an_edited_notebook_is_kept(tmp_path, monkeypatch, caplog):
+    (tmp_path / "notebooks").mkdir()
+    metadata = nbformat.read(ROOT / "notebooks/02_mnist.ipynb", 4).metadata
+    cell = nbformat.v4.new_code_cell("import os; os._exit(1)")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=metadata), "notebooks/mine.ipynb")
+    (folder := tmp_path / "runs/t/mine").mkdir(parents=True)
+    (folder / "mine.ipynb").write_text("my own cells")
+    monkeypatch.setattr(sys, "argv", ["subens", "reproduce", str(write_params(tmp_path / "mine.yaml", members=1))])
+    with pytest.raises(SystemExit, match=r"\Aerror: the kernel of .*mine.ipynb stopped.*memory.*\Z"):
+        main()
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+    assert (folder / "earlier-1/mine.ipynb").read_text() == "my own cells"
+
+
 def test_a_bad_file_stops_the_good_ones_before_any_training(tmp_path):
     write_params(tmp_path / "p/a.yaml"), write_params(tmp_path / "p/b.yaml", cuts="[SE-9]")
     with pytest.raises(ValueError, match=r"b\.yaml: cuts"):
@@ -86,7 +100,8 @@ def test_dry_run_list_and_prune(tmp_path):
     file = write_params(tmp_path / "p/tiny.yaml")
     assert "0 members stored, 5 to train; about" in subens("train", file, "--dry-run")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["p"]
-    subens("train", file, "--set", "members=4")
+    subens("train", write_params(file, members=4))
+    write_params(file)
     assert "5 members stored, 0 to train" in subens("train", file, "--dry-run")
     assert "7 members in" in subens("store")
     assert "Removed 2 members" in subens("store", file, "--prune", "--yes")

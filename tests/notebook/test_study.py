@@ -45,9 +45,29 @@ def test_one_parameter_does_not_start_the_papers_days_of_training():
     assert training._default_profile("01_toy_regression") == "laptop"
 
 
-def test_a_later_cell_with_a_similar_heading_sets_no_parameter():
-    cells = ["# Parameters: leave them at None.\nmembers = None", "# Parameters of my plot\nwidth = 3\nshade = 1"]
-    assert read_parameters({"In": cells, "members": None, "width": 3, "shade": 1}) == {}
+OWN = "# Parameters: leave them at None.\nmembers = None\nepochs = None"
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([OWN, "# Parameters of my plot\nwidth = 3\nshade = 1"], {}),
+        ([OWN, "# Parameters: my plot\nwidth = 3"], {}),
+        ([OWN, "pass", "# Parameters\nwidth = 3"], {}),
+        ([OWN, "width = 3", "for members in (1, 2): pass"], {}),
+        (["width = 3"], {}),
+        ([OWN, OWN.replace("epochs = None", "epochs = 1\nepochs += 1")], {"epochs": 2}),
+        ([OWN, "# Parameters: mine\nmembers = 2\nepochs = None", "members = 7"], {"members": 2}),
+        ([OWN, "# Parameters\nwidth = 3\n"], {"width": 3}),
+    ],
+)
+def test_only_the_parameters_cell_and_papermill_set_parameters(cells, expected):
+    exec("\n".join(cells), namespace := {"In": ["", *cells]})
+    assert read_parameters(namespace) == expected
+
+
+def test_the_globals_of_a_script_set_no_parameter():
+    assert read_parameters({"__name__": "__main__", "width": 3}) == {}
 
 
 @pytest.mark.parametrize("out", ["runs", "figures"])

@@ -113,6 +113,37 @@ def test_a_change_to_the_code_trains_again_just_what_it_bears_on(newly_trained):
         assert newly_trained() == expected, new
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("0.05", "amount()"),
+        ("nn.Linear(64, 32), nn.ReLU()", "nn.Linear(64, 32), nn.LeakyReLU(amount())"),
+        ("nn.Linear(64, 32), nn.ReLU()", "nn.Linear(64, 32), nn.Dropout(amount())"),
+        ("WarmStart:", "WarmStart:\n    def loss(self, outputs, targets): return outputs.mean(1) ** 2 + amount()\n"),
+    ],
+)
+def test_members_are_not_reused_after_a_file_that_their_code_reads_has_changed(newly_trained, old, new):
+    edit(IDEAS, old, new)
+    edit(IDEAS, "def digit_rows", "def amount(): return float(open('amount.txt').read())\ndef digit_rows")
+    Path("amount.txt").write_text("0.1")
+    small()
+    Path("amount.txt").write_text("0.2")
+    with pytest.raises(ValueError, match=r"has changed since .* was trained"):
+        small()
+    Path("amount.txt").write_text("0.1")
+    newly_trained()
+    small()
+    assert not newly_trained()
+
+
+def test_code_that_draws_its_own_random_numbers_keeps_its_members(newly_trained):
+    edit(IDEAS, "0.05", "__import__('random').random()")
+    small()
+    newly_trained()
+    small()
+    assert not newly_trained()
+
+
 @pytest.mark.parametrize(("file", "old", "new"), [("a.py", "= 8", "= 9"), ("a.py", "+ 1", "+ 2"), ("b.py", "2", "3")])
 def test_the_code_that_a_reference_reaches_counts(tmp_path, file, old, new):
     Path("a.py").write_text("import b\nWIDTH = 8\ndef helper(): return WIDTH + 1\ndef make(): return helper() * b.K\n")

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
@@ -113,8 +114,13 @@ def test_one_process_finishes_the_run_if_the_others_are_killed(tmp_path, monkeyp
         raise BrokenProcessPool
 
     monkeypatch.setattr(workers.Cores, "processes", lambda *_: 2)
-    monkeypatch.setattr(workers.Devices, "finish", killed)
-    subens("train", write_params(tmp_path / "t/mine.yaml", cuts="DE", members=2), "--out", "out")
+    monkeypatch.setattr(workers, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor())
+    monkeypatch.setattr(workers.Job, "__call__", killed)
+    caplog.set_level(logging.INFO, "subens")
+    file = write_params(tmp_path / "t/mine.yaml", cuts="DE", members=2)
+    with pytest.raises(ChildProcessError, match="use fewer devices"):
+        subens("train", file, "--out", "out", "--devices=cpu,cpu")
+    subens("train", file, "--out", "out")
     assert "One process will do the rest" in caplog.text and load_outputs("mine", "out/t").members("DE") == 2
 
 
@@ -148,6 +154,15 @@ def test_without_flock_a_left_marker_is_an_error_and_no_wait(tmp_path, monkeypat
     (store.root / "locks/a.lock").write_text("4242\nanother-host\n")
     with pytest.raises(OSError, match=r"flock|not implemented"), store.hold("a", wait=True):
         pass
+
+
+def test_a_file_system_with_no_locks_is_named_with_the_remedy(tmp_path, monkeypatch):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    with pytest.raises(OSError, match=r"cannot be locked \(No locks available\): put SUBENS_STORE on"):
+        run(tmp_path)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -84,6 +85,16 @@ def test_a_diverged_member_is_never_stored(tmp_path):
     with pytest.raises(FloatingPointError, match=r"the base network.*lr=1e\+30"):
         run(tmp_path, lr=1e30)
     assert Store(tmp_path / "store").files_by_key() == {}
+
+
+def test_a_stored_member_outlives_a_test_set_on_which_it_overflows(tmp_path):
+    x, y = np.random.default_rng(0).normal(size=(40, 30)) / 100, np.arange(40) % 2
+    for name, x_test in {"usual": x, "huge": np.sign(x) * 3e38}.items():
+        np.savez(f"{name}.npz", x_train=x, y_train=y, x_test=x_test, y_test=y)
+    run(tmp_path, dataset="usual.npz", members=1)
+    with pytest.raises(FloatingPointError, match="on the test set"):
+        run(tmp_path, dataset="huge.npz", members=1)
+    assert len(list(tmp_path.glob("store/weights/*"))) == 1
 
 
 def test_a_newer_store_is_refused(tmp_path):
