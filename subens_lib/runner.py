@@ -141,11 +141,12 @@ def rebuild(experiment: Experiment, root: Path, out: Path, retime: bool = False)
         for text in reasons:
             log.info("%s/%s is rebuilt in part: %s.", experiment.profile, experiment.name, text)
         _check_holds_no_other_members(folder, all_outputs)
-        results.replace(folder, _make_results(experiment, all_outputs, timings, torch.device("cpu"), began))
+        contents = _make_results(experiment, all_outputs, timings, torch.device("cpu"), began)
     elif (published / results.PROVENANCE).exists():
-        _copy_tables(results.Results(published), folder)
+        contents = _published_tables(results.Results(published))
     else:
         raise NotPublishedError("; ".join(reasons) or "it trains networks of its own, and has no published tables")
+    results.replace(folder, contents, redrawn=True)
     return folder
 
 
@@ -186,10 +187,10 @@ def _check_holds_no_other_members(folder: Path, all_outputs: Sequence[Outputs]) 
             raise ValueError(f"{own} holds other members than the published ones: move it, or pass another --out")
 
 
-def _copy_tables(published: results.Results, folder: Path) -> None:
+def _published_tables(published: results.Results) -> dict[str, bytes]:
     contents = {f"{name}.csv": (published.folder / f"{name}.csv").read_bytes() for name in published.table_names}
     record = published.provenance | {"tables": published.table_names}
-    results.replace(folder, contents | {results.PROVENANCE: results.as_json(record)})
+    return contents | {results.PROVENANCE: results.as_json(record)}
 
 
 def _make_results(

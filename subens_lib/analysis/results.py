@@ -198,8 +198,8 @@ def publish(folder: Path, root: Path) -> Path:
     """Copy the tables and figures in `folder` to `root`/figures/PROFILE/NAME. It copies all of them or none."""
     target = root / "figures" / folder.parent.name / folder.name
     if target.resolve() != folder.resolve():
-        names = [name for name in _own_files(folder) if not name.endswith(".ipynb")]
-        replace(target, {name: (folder / name).read_bytes() for name in names}, keep_in=folder)
+        contents = {name: (folder / name).read_bytes() for name in _own_files(folder) if not name.endswith(".ipynb")}
+        replace(target, contents, keep_in=folder, redrawn=any(name.endswith(FIGURE_FORMATS) for name in contents))
     return target
 
 
@@ -220,25 +220,34 @@ def _earlier_provenance(folder: Path) -> dict[str, Any]:
 
 
 def replace(
-    folder: Path, contents: Mapping[str, bytes], old_members: Collection[str] = (), keep_in: Path | None = None
+    folder: Path,
+    contents: Mapping[str, bytes],
+    old_members: Collection[str] = (),
+    keep_in: Path | None = None,
+    redrawn: bool = False,
 ) -> None:
-    """Write new results, with their provenance, in place of the earlier ones. Any other file of the folder stays.
-
-    The earlier results are first copied to a subfolder of `keep_in`, unless they are the same results and unedited.
+    """Write new results in place of the earlier ones, which are kept if they differ. Any other file stays.
 
     Args:
+        contents: The new files, by their paths within `folder`. The provenance is one of them.
         old_members: The files of those earlier members that cannot stay beside the new ones.
+        keep_in: The folder that gets the subfolder of earlier results. The default is `folder`.
+        redrawn: Whether the notebook's earlier files make way even if the results are the same.
     """
     earlier = _earlier_provenance(folder)
     provenance = json.loads(contents[PROVENANCE]) | {"checksums": {}}
     outdated = [*_own_files(folder), *old_members] if earlier else list(old_members)
-    changes = dict.fromkeys(outdated) | dict(contents)
-    edited = _edited(folder, changes, earlier)
-    is_same = all(earlier.get(key) == provenance.get(key) for key in ("parameters", "experiments"))
-    if edited or old_members or not is_same:
+    same_settings = all(earlier.get(key) == provenance.get(key) for key in ("parameters", "experiments"))
+    if old_members or not same_settings or _changed(folder, contents):
         tables = [f"{name}.csv" for name in Results(folder).table_names] if earlier else []
-        _keep(folder, {*outdated, *edited, *tables}, keep_in or folder)
-    _write(folder, changes, provenance)
+        _keep(folder, {*outdated, *tables, *_changed(folder, contents)}, keep_in or folder)
+    elif redrawn:
+        _keep(folder, _edited(folder, dict.fromkeys(outdated) | dict(contents), earlier), keep_in or folder)
+    else:
+        outdated = []
+        provenance["checksums"] = earlier.get("checksums", {})
+        provenance["tables"] = sorted({*earlier.get("tables", []), *provenance.get("tables", [])})
+    _write(folder, dict.fromkeys(outdated) | dict(contents), provenance)
 
 
 def add(folder: Path, contents: Mapping[str, bytes], **entries: Any) -> None:
@@ -256,12 +265,16 @@ def _own_files(folder: Path) -> list[str]:
     return [path.name for path in folder.iterdir() if path.name in names]
 
 
-def _edited(folder: Path, changes: Mapping[str, bytes | None], provenance: Mapping[str, Any]) -> list[str]:
-    """The files that `changes` would replace or remove, and that are not as subens wrote them."""
-    checksums = provenance.get("checksums", {})
+def _changed(folder: Path, changes: Mapping[str, bytes | None]) -> list[str]:
+    """The files that `changes` would replace or remove, apart from the members and the provenance."""
     paths = [path for path in folder.glob("*") if path.name in changes and path.name != PROVENANCE]
-    changed = [path for path in paths if path.read_bytes() != changes[path.name]]
-    return [path.name for path in changed if _checksum(path.read_bytes()) != checksums.get(path.name)]
+    return [path.name for path in paths if path.read_bytes() != changes[path.name]]
+
+
+def _edited(folder: Path, changes: Mapping[str, bytes | None], provenance: Mapping[str, Any]) -> list[str]:
+    """Those of the changed files that are not as subens wrote them."""
+    written = provenance.get("checksums", {})
+    return [name for name in _changed(folder, changes) if _checksum((folder / name).read_bytes()) != written.get(name)]
 
 
 def _keep(folder: Path, names: Collection[str], keep_in: Path) -> None:

@@ -54,8 +54,8 @@ def prune(paths: list[Path], overrides: list[str], yes: bool) -> None:
         print(f"Removed {store.remove(unused)} members.")
         # A member that another study also claims can then be pruned there.
         for key in claims.keys() - unused:
-            for claim, file in claims[key].items():
-                if is_named(file):
+            for claim, claimant in claims[key].items():
+                if is_named(claimant):
                     claim.unlink()
 
 

@@ -109,10 +109,15 @@ def _name(key: str, value: Any) -> str:
 
 
 def _path(key: str, value: Any) -> str:
-    return str(Path(_text(key, value)).expanduser().resolve())
+    path = Path(_text(key, value))
+    with suppress(RuntimeError):  # in a name such as ~old.npz, the tilde stands for no user's folder
+        path = path.expanduser()
+    return str(path.resolve())
 
 
 def _cut(key: str, value: Any) -> str:
+    if value == "":
+        raise ValueError(f"{key} has an empty item")
     return f"SE-{value}" if _text(key, value).isdecimal() else str(value)
 
 

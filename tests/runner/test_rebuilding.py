@@ -85,7 +85,6 @@ def test_results_that_are_published_as_tables_alone_are_carried_over(notebooks_r
     subens("train", tuning, "--publish")
     Results(published).add_table("choice", pd.DataFrame({"p": [0.5]}))
     before = contents(published, "*")
-    results.add(published, {"figure-stale.png": b"a picture"})
 
     subens("rebuild", scorecard, tuning, "--out", "again", "--publish")
     assert contents("again/t/08_dropout_tuning", "*") == contents(published, "*") == before

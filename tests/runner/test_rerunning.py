@@ -69,9 +69,13 @@ def test_a_rerun_with_other_settings_keeps_the_earlier_results_whole(setting):
     assert load_outputs("mine", RUN).members("DE") == 2
 
 
-def test_the_same_run_again_keeps_no_copy():
+def test_the_same_run_again_leaves_the_notebooks_files_and_keeps_no_copy():
     train(options=["--publish"])
+    for folder in (RUN, PUBLISHED):
+        Results(folder).add_table("sizes", Results(folder).table("metrics"))
+    results.add(PUBLISHED, {"figure-quality.png": b"a picture"})
     train(options=["--publish"])
+    assert Results(RUN).table_names == ["metrics", "sizes"] and (PUBLISHED / "figure-quality.png").exists()
     assert not list(Path().rglob("earlier-*"))
 
 

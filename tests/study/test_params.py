@@ -48,6 +48,7 @@ def test_a_file_as_people_save_it(text):
         ("same_members: true", "unknown key 'same_members'"),
         ("recipe: fast", "recipe must be one of modern, paper"),
         ("cuts: [SE-7]", r"cuts: .* SE-4 \(conv2\), DE"),
+        ("cuts:\n- SE-1\n-", "cuts has an empty item"),
         ("dataset: mnist", "twice"),
         ("profile: ../up", "profile must be a name"),
         ("cuts: &a [1]\nood: *a", "no YAML aliases"),
@@ -59,6 +60,10 @@ def test_a_file_as_people_save_it(text):
 def test_a_bad_file_is_named_with_its_key(line, cause):
     with pytest.raises((ValueError, TypeError), match=rf"a\.yaml: .*{cause}"):
         read(f"dataset: digits\n{line}\n")
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_files_name():
+    assert read("dataset: ~old.npz").configs[0].dataset == str(Path("~old.npz").resolve())
 
 
 def test_set_overrides_and_text_stays_text():
