@@ -1,9 +1,9 @@
 """Keeps trained members on disk under their keys, so that none is trained twice (docs/store.md)."""
 
-import fcntl
 import hashlib
 import json
 import logging
+import sys
 import tempfile
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -135,6 +135,10 @@ class Store:
 
 
 def _has_flock(folder: Path) -> bool:
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
     with tempfile.TemporaryFile(dir=folder) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
