@@ -13,6 +13,7 @@ from . import advice, prediction, readers, releases, scaling, sliders, tables, t
 
 PARTS: dict[str, Callable[[], pd.DataFrame]] = {
     "predict": prediction.measure,
+    "checking": prediction.checking,
     "serving": prediction.serving,
     "pretrained": prediction.pretrained,
     "train": training.cached_features,

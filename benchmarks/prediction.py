@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torchvision.models import resnet50
 
 from subens_lib import models
 from subens_lib.ensemble import SubEnsemble, without_untrained_warning
@@ -19,6 +20,11 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "svhn": (models.svhn_vgg, 4),
     "cifar10": (models.resnet20, 2),
 }
+CHECKED: dict[str, tuple[Callable[[], nn.Module], int | str, int]] = {
+    "resnet20": (models.resnet20, 1, 32),
+    "resnet50": (resnet50, "layer4", 224),
+}
+"""Each network with its cut and the size of its images."""
 
 
 def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float = 3, rounds: int = 5) -> pd.DataFrame:
@@ -43,6 +49,23 @@ def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float
                 ratios = {f"vs_{way.split()[-1]}": (times[way] / own).median() for way in others}
                 row = {"network": name, "cut": cut, "batch": batch, "flop_speedup": deep.flops / ensemble.flops}
                 rows.append({**row, "ms": own.median(), **ratios})
+    return pd.DataFrame(rows)
+
+
+def checking(members: int = 5, batches: Sequence[int] = (1, 64), seconds: float = 10) -> pd.DataFrame:
+    """What `predict` spends on checking that the weights have not changed. Each time is the least of all rounds."""
+    rows = []
+    for name, (build, cut, size) in CHECKED.items():
+        images = torch.rand(max(batches), 3, size, size)
+        ensemble = without_untrained_warning(SubEnsemble(build(), cut, members, images))
+        ensemble.predict(images[:1])
+        megabytes = sum(tensor.nbytes for tensor in ensemble.state_dict().values()) / 1e6
+        for batch in batches:
+            x = images[:batch]
+            calls = {"predict_ms": partial(ensemble.predict, x), "plain_ms": partial(_loop, ensemble, x)}
+            with torch.no_grad():
+                times = timing.paired(calls | {"check_ms": ensemble._refresh}, CPU, seconds, 3).min()
+            rows.append({"network": name, "weights_mb": megabytes, "batch": batch, **times})
     return pd.DataFrame(rows)
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from . import metrics
 from .cutting.points import cut_points
@@ -19,6 +18,7 @@ from .data import schema, streams
 from .data.matching import unpacked
 from .ensemble import SubEnsemble, without_untrained_warning
 from .inference.calibration import Calibration
+from .metrics.confidence import best_temperature
 from .metrics.pooling import mean_and_variance, mix
 from .support import checks, timing
 from .support.devices import device_for, pick_device
@@ -155,8 +155,8 @@ def advise(
         raise ValueError("give one budget: flops per example, or ms per batch")
     unit = "flops" if ms is None else "ms"
     budget = checks.positive(unit, flops if ms is None else ms)
-    checks.whole("max_members", max_members, 1, checks.MAX_MEMBERS)
-    checks.whole("batch", batch, 1, 100_000)
+    max_members = checks.whole("max_members", max_members, 1, checks.MAX_MEMBERS)
+    batch = checks.whole("batch", batch, 1, 100_000)
 
     x, y = unpacked(x, y)
     base = SubEnsemble(net, "DE", 1, streams.first_inputs(x, y), **options)
@@ -186,7 +186,9 @@ def advise(
             f"one network alone takes {rows[0][unit]:,.6g} {unit}, which is over the budget of {budget:,.6g}"
         )
     points = cut_points(net, example)
-    for cut in cuts or _candidate_cuts(points, budget if unit == "flops" else math.inf):
+    if cuts is None or not len(cuts):
+        cuts = _candidate_cuts(points, budget if unit == "flops" else math.inf)
+    for cut in cuts:
         for m in range(2, max_members + 1):
             row = costs(cut, m)
             if row[unit] > budget:
@@ -261,6 +263,7 @@ class _Trial:
         self.options = options
         self.fit_options: dict[str, Any] = fit_options | {"pretrained": pretrained or True}
         self.regression = base.task == "regression"
+        self.trained_base = not pretrained
 
         # Hold out a fifth of the batches, or a fifth of the rows if there is only one batch.
         if len(sample) == 1:
@@ -288,6 +291,7 @@ class _Trial:
         """Return the calibrated validation NLL of this cut, for each M from 1 to `max_members`."""
         tried = min(max_members, TRIED_MEMBERS)
         ensemble = SubEnsemble(self.net, cut, tried, self.validation[0][0], **self.options)
+        ensemble._network_info.may_guess = self.trained_base
         ensemble.fit(*self.fit_data, **self.fit_options)
         device = ensemble._example.device
         batches = (x[rows].to(device) for x, _ in self.validation for rows in chunks(len(x), 64))
@@ -325,20 +329,7 @@ def _calibrated_nll(outputs: Tensor, targets: Tensor, regression: bool) -> float
     log_probs = Calibration().log_probs(outputs)
     scaled = log_probs.clone()
     for half in (is_even, ~is_even):
-        scaled[half] /= _smoothed_temperature(log_probs[~half], targets[~half])
+        # A trial often has too few mistakes to fit a temperature, which would then go to zero. So it is fitted as if
+        # there were one more row, whose label is random.
+        scaled[half] /= best_temperature([(log_probs[~half], targets[~half])], 1 / (int((~half).sum()) + 1))
     return metrics.nll(scaled.softmax(-1), targets)
-
-
-def _smoothed_temperature(log_probs: Tensor, labels: Tensor) -> float:
-    """Fit a temperature as if there were one more row, whose label is random.
-
-    A trial often has too few mistakes for `calibrate`, which would leave the temperature at 1. The extra row keeps the
-    temperature away from zero, even with no mistake at all.
-    """
-    from scipy.optimize import minimize_scalar
-
-    def loss(log_temperature: float) -> float:
-        scaled = log_probs / math.exp(log_temperature)
-        return float(F.cross_entropy(scaled, labels, label_smoothing=1 / (len(labels) + 1)))
-
-    return math.exp(minimize_scalar(loss, bounds=(-5, 5), method="bounded").x) if len(labels) else 1.0

@@ -2,26 +2,27 @@
 
 import logging
 import os
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from .cutting import heads, preparation, replaying
 from .cutting.adapting import ManualCut
-from .data import inputs, schema, streams
+from .data import copies, inputs, schema, streams
 from .data.matching import DataMatcher, schema_after_fit, unpacked
 from .data.named import each
 from .data.schema import Schema
 from .inference import exporting, predictions, saving
 from .inference.calibration import Calibration
-from .inference.predictor import ExitRule, Predictor
+from .inference.predictor import ExitRule, Predictor, can_copy
+from .inference.snapshots import Snapshot
 from .metrics.pooling import Classified, Regressed, classify
-from .support import checks
+from .support import checks, locks
 from .support.devices import device_for, pick_device
 from .support.runtime import as_input, chunks, copied, derive_seed, evaluating
 from .training import monitoring, phases
@@ -73,6 +74,7 @@ class SubEnsemble(nn.Module):
 
     units: Tensor
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         net: nn.Module,
@@ -86,7 +88,7 @@ class SubEnsemble(nn.Module):
         init: heads.Init | None = None,
     ) -> None:
         super().__init__()
-        checks.whole("members", members, 1, checks.MAX_MEMBERS)
+        members = checks.whole("members", members, 1, checks.MAX_MEMBERS)
         checks.one_of("task", task, TASKS)
         if num_classes is not None and task == "regression":
             raise ValueError("num_classes is for classification: leave it out with task='regression'")
@@ -99,6 +101,8 @@ class SubEnsemble(nn.Module):
         self._schema = schema.of(example)  # The names of the columns and the classes.
         self._rows = inputs.as_example(example, net)  # A few rows of the example. Read them through `_example`.
         self._in_bytes = inputs.holds_bytes(example)
+        self._pixels = "bytes" if self._in_bytes else None  # The scale of the training images.
+        self._seen: list[copies.SeenRows] = []  # The rows of each call of `fit`, which must not calibrate.
 
         self.trunk, first_head, self._network_info = preparation.prepare_network(
             net, cut, self._rows, task == "regression", self.num_classes, derive_seed(self.seed, "DE", 0), self._init
@@ -116,8 +120,9 @@ class SubEnsemble(nn.Module):
             self._last_head_checksum() if members > 1 or self._network_info.new_layer else None
         )
         self._predictor: Predictor | None = None
-        self._calibration: Calibration | None = None
-        self._lock = threading.RLock()
+        self._last_calibration: Calibration | None = None  # Read it through `_calibration`.
+        self._snapshot: Snapshot | None = None  # The state to which the predictor and the calibration belong.
+        self._lock = locks.new_lock()
         self.eval()
 
     @classmethod
@@ -178,6 +183,7 @@ class SubEnsemble(nn.Module):
         outputs = self._each_member(as_input(x))
         return predictions.outputs_in_units(outputs, self.units) if self.task == "regression" else outputs
 
+    @torch.inference_mode(False)  # This also turns gradients on, whatever the caller has set.
     def fit(
         self,
         x: Any,
@@ -226,17 +232,18 @@ class SubEnsemble(nn.Module):
 
         x, y = unpacked(x, y)
         names = schema_after_fit(self._schema, schema.of(x, y), bool(pretrained), keeps_first, regression)
+        pixels = inputs.pixel_scale(streams.first_inputs(x, y)) if self._example.ndim == 4 else None
         held_out = None
         if validation is not None:
-            held_out = self._source(names, *unpacked(*streams.as_pair(validation)))
+            held_out = self._source(names, *unpacked(*streams.as_pair(validation)), pixels)
         device = device_for(nn.Sequential(trunk, first_head), self._example, pick_device(device))
         fitting = Fitter(self._source(names, x, y), regression, recipe, device, held_out, patience, loss)
 
         seeds = self._seeds(self.members)
         new_heads = [first_head, *plan.other_heads(self.trunk, self.heads[0], self._example, seeds[1:], self._init)]
         plan.train(fitting, trunk, new_heads, seeds)
-        if keeps_first:
-            fitting.warn_if_guessing(trunk, new_heads, self.units[0].cpu() if regression else None)
+        if keeps_first and self.members > 1 and not self._network_info.may_guess:
+            fitting.refuse_guessing(trunk, new_heads, self.units[0].cpu() if regression else None)
 
         with self._lock:
             for module, trained in zip((self.trunk, *self.heads), (trunk, *new_heads), strict=True):
@@ -247,20 +254,23 @@ class SubEnsemble(nn.Module):
                 self.units = torch.cat([first_units, units.expand(self.members - 1, 2)])
             self.history = pd.DataFrame(fitting.history, columns=monitoring.COLUMNS)
             self._schema = names
+            self._pixels = pixels or self._pixels
+            self._seen = [*self._seen, fitting.seen]
             self._calibration = None
             self._as_drawn = None
             self._network_info.new_layer = False
             return self.eval()
 
     def calibrate(self, x: Any, y: Any = None, *, onward: float = 1.0) -> Self:
-        """Fit the uncertainty to held-out data, and return the ensemble. The result lasts until the next `fit`.
+        """Fit the uncertainty to held-out data, and return the ensemble. It lasts until the weights change.
 
         `predict` then applies a temperature to the probabilities, or a factor to the variances. Its result also offers
         conformal `sets`, or an `interval`. The temperature stays 1 if there are fewer than five mistakes to fit it on,
         and the factor stays 1 if there are fewer than five rows.
 
         Args:
-            x: Inputs that were not used to train or to stop training, in any form that `fit` takes.
+            x: Inputs that `fit` has not seen, in any form that it takes. A few of its training or validation rows are
+                left out. If most of the rows are such rows, or copies of them, they are refused.
             y: Their targets (N,), unless `x` includes them.
             onward: The share of inputs that run all the heads. Below 1, the inputs on which member 1 is most confident
                 exit early, and get the prediction of that member alone. This is for classification.
@@ -269,20 +279,17 @@ class SubEnsemble(nn.Module):
             raise ValueError(f"onward is a share of the inputs, above 0 and up to 1, not {onward}")
         if onward < 1 and self.task == "regression":
             raise ValueError("onward sets the early exit, which is for classification only")
-        source = self._source(self._schema, *unpacked(x, y))
+        source = self._source(self._schema, *unpacked(x, y), self._pixels)
         loader = streams.as_loader(source.x, 64, shuffle=False) if source.y is None else [(source.x, source.y)]
-        batch_outputs, batch_targets = [], []
-        for batch, targets in streams.pairs(loader, source.check):
-            batch_outputs += [outputs.cpu() for outputs in self._outputs_by_chunk([batch])]
-            batch_targets.append(targets)
-        if not batch_targets:
-            raise ValueError("x is empty")
-        outputs = torch.cat(batch_outputs, dim=1)
-        targets = torch.cat(batch_targets)
-        if self.task == "regression":
-            self._calibration = Calibration.fit_regression(predictions.regress(outputs, self.units.cpu()), targets)
-        else:
-            self._calibration = Calibration.fit(outputs, targets, onward)
+        with self._lock:
+            self._refresh()
+            held_out = self._unseen_outputs(streams.pairs(loader, source.check))
+            if self.task == "regression":
+                pooled = [(predictions.regress(outputs, self.units.cpu()), targets) for outputs, targets in held_out]
+                regressed = predictions.join([chunk for chunk, _ in pooled], None, None, [])
+                self._calibration = Calibration.fit_regression(regressed, torch.cat([y for _, y in pooled]))
+            else:
+                self._calibration = Calibration.fit(held_out, float(onward))
         return self
 
     def predict(self, x: Any) -> Any:
@@ -297,17 +304,21 @@ class SubEnsemble(nn.Module):
             In regression, an object with `mean`, `variance` and `epistemic_variance`, each (N,). After `calibrate`, it
             also offers `interval(level)`.
         """
-        calibration = self._calibration
+        calibration = self._calibration  # This also drops a predictor that is out of date.
         exit_rule = None
         if calibration and calibration.threshold is not None:
             exit_rule = calibration.needs_all_heads
-        batches = self._matcher(self._schema, schema.of(x)).batches(x)
-        pooled, log_probs = [], []
-        for outputs in self._outputs_by_chunk(batches, exit_rule):
-            pooled.append(self._pool(outputs))
-            if calibration and self.task == "classification":
-                log_probs.append(calibration.log_probs(outputs))
-        return predictions.join(pooled, self.classes, calibration.scores if calibration else None, log_probs)
+        pooled, log_probs, row = [], [], 0
+        for batch in self._matcher(self._schema, schema.of(x), self._pixels).batches(x):
+            inputs.check_finite(batch, "x", row)
+            for outputs in self._outputs_by_chunk(batch, row, exit_rule):
+                pooled.append(self._pool(outputs, calibration))
+                if calibration and self.task == "classification":
+                    log_probs.append(calibration.log_probs(outputs))
+            row += len(batch)
+        if not pooled:
+            raise ValueError("x is empty")
+        return predictions.join(pooled, self.classes, calibration, log_probs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, settings, names and calibration to a safetensors file at `path`, for `load` to read.
@@ -341,25 +352,49 @@ class SubEnsemble(nn.Module):
         if example is not None:
             ensemble._rows = inputs.as_example(example, ensemble)
             ensemble._in_bytes = inputs.holds_bytes(example)
-        with torch.no_grad():
-            stacked = ensemble._current_predictor(ensemble._example).for_export()
-        run_members = stacked or ensemble._each_member
-        exporting.export(
-            weights=nn.ModuleList([stacked or ensemble]),
-            predict=lambda x: ensemble._pool(run_members(x)),
-            plain=lambda x: ensemble._pool(ensemble._each_member(x)),
-            example=ensemble._example,
-            in_bytes=ensemble._in_bytes,
-            metadata=ensemble._schema.to_json(),
-            path=Path(path),
-        )
+        exporting.export(ensemble, Path(path))
 
     def __getstate__(self) -> dict[str, Any]:
-        # A lock cannot be pickled, and the predictor is rebuilt when it is next needed.
-        return super().__getstate__() | {"_predictor": None, "_lock": None}
+        # A lock cannot be pickled, and the predictor and the snapshot are made again.
+        calibration = self._last_calibration and self._calibration
+        rebuilt = dict.fromkeys(("_predictor", "_snapshot", "_lock"))
+        return super().__getstate__() | rebuilt | {"_last_calibration": calibration}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_lock": threading.RLock()})
+        super().__setstate__(state | {"_lock": locks.new_lock()})
+        self._calibration = self._last_calibration
+
+    def _apply(self, *args: Any, **options: Any) -> Self:
+        """Keep the calibration through `to`, `double` and the like, which all call this method."""
+        with self._lock:
+            calibration = self._last_calibration and self._calibration
+            super()._apply(*args, **options)
+            self._calibration = calibration
+        return self
+
+    @property
+    def _calibration(self) -> Calibration | None:
+        """The calibration, if it was made for the present weights."""
+        with self._lock:
+            self._refresh()
+            return self._last_calibration
+
+    @_calibration.setter
+    def _calibration(self, calibration: Calibration | None) -> None:
+        """Tie `calibration` to the present weights."""
+        self._last_calibration = calibration
+        self._snapshot = Snapshot(self, with_values=True) if calibration else None
+        self._predictor = None
+
+    def _refresh(self) -> None:
+        """Drop the predictor if anything has changed, and the calibration if the layers or their weights have."""
+        before = self._snapshot
+        if before is None or before.is_current():
+            return
+        self._calibration = self._last_calibration
+        if self._snapshot and not self._snapshot.same_network(before):
+            log.info("The weights have changed, so the calibration is dropped.")
+            self._calibration = None
 
     @property
     def _example(self) -> Tensor:
@@ -373,27 +408,39 @@ class SubEnsemble(nn.Module):
         return torch.stack([head(features.clone()) for head in self.heads])
 
     @torch.no_grad()
-    def _outputs_by_chunk(self, batches: Iterable[Tensor], exit_rule: ExitRule | None = None) -> Iterator[Tensor]:
-        """Yield the members' outputs (M, rows, outputs) for one chunk of rows at a time, on the inputs' device."""
-        rows_done = 0
-        predictor = None
-        for batch in batches:
-            if not len(batch):
-                continue
-            inputs.check_finite(batch, "x", rows_done)
-            predictor = predictor or self._current_predictor(batch)
-            for rows in chunks(len(batch), predictor.chunk_size or len(batch)):
-                with self._lock:  # A user's layer may keep state between its calls, so threads take turns.
-                    outputs = predictor(as_input(batch[rows].to(predictor.device)), exit_rule)
-                yield outputs.to(batch.device)
-            rows_done += len(batch)
-        if not rows_done:
+    def _outputs_by_chunk(self, batch: Tensor, first_row: int, exit_rule: ExitRule | None = None) -> Iterator[Tensor]:
+        """Yield the members' outputs (M, rows, outputs) for one chunk of rows at a time, on the batch's device."""
+        if not len(batch):
+            return
+        predictor = self._current_predictor(batch)
+        for rows in chunks(len(batch), predictor.chunk_size or len(batch)):
+            with self._lock:  # A user's layer may keep state between its calls, so threads take turns.
+                outputs = predictor(as_input(batch[rows].to(predictor.device)), exit_rule)
+            predictions.check_overflow(
+                outputs, self.units if self.task == "regression" else None, first_row + rows.start
+            )
+            yield outputs.to(batch.device)
+
+    def _unseen_outputs(self, batches: Iterator[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield chunks of the members' outputs and of the targets, without the rows that `fit` has seen."""
+        hashes, row = [], 0
+        for batch, targets in batches:
+            hashes.append(copies.hash_rows(batch, targets))
+            is_new = torch.from_numpy(~copies.are_copies(hashes[-1], self._seen))
+            start = 0
+            for outputs in self._outputs_by_chunk(batch, row):
+                rows = slice(start, start + outputs.shape[1])
+                yield outputs.cpu()[:, is_new[rows]], targets[rows][is_new[rows]]
+                start = rows.stop
+            row += len(batch)
+        if not row:
             raise ValueError("x is empty")
+        copies.refuse_seen(np.concatenate(hashes), self._seen)
 
     def _current_predictor(self, batch: Tensor) -> Predictor:
-        """Return the fast predictor, and build it anew if the weights have changed."""
+        """Return the fast predictor, and build it if there is none. `_refresh` drops one that is out of date."""
         with self._lock:
-            if self._predictor is None or not self._predictor.is_current():
+            if self._predictor is None:
                 if self._as_drawn is not None and torch.equal(self._as_drawn, self._last_head_checksum()):
                     log.warning("This ensemble has heads that were never trained: call fit before predict.")
                 # The fast copies are checked on the first, middle and last row of this batch, and on the example.
@@ -403,13 +450,14 @@ class SubEnsemble(nn.Module):
                 self._predictor = Predictor(
                     self, self.trunk, list(self.heads), self._each_member, rows, self._network_info
                 )
+                self._snapshot = self._snapshot or Snapshot(self, with_values=can_copy(self, self.trunk))
             return self._predictor
 
-    def _pool(self, outputs: Tensor) -> Classified | Regressed:
+    def _pool(self, outputs: Tensor, calibration: Calibration | None) -> Classified | Regressed:
         if self.task == "regression":
             pooled = predictions.regress(outputs, self.units.to(outputs.device))
-            return self._calibration.apply_regression(pooled) if self._calibration else pooled
-        return self._calibration.apply(outputs) if self._calibration else classify(outputs)
+            return calibration.apply_regression(pooled) if calibration else pooled
+        return calibration.apply(outputs) if calibration else classify(outputs)
 
     def _seeds(self, members: int) -> list[int]:
         """Return each member's seed. That of member 1 does not depend on the cut, because it is the base network."""
@@ -418,13 +466,13 @@ class SubEnsemble(nn.Module):
     def _last_head_checksum(self) -> Tensor:
         return torch.stack([weight.detach().cpu().double().sum() for weight in self.heads[-1].parameters()])
 
-    def _source(self, known: Schema, x: Any, y: Any) -> DataSource:
-        return DataSource(x, y, self._matcher(known, schema.of(x, y)).pair)
+    def _source(self, known: Schema, x: Any, y: Any, pixels: str | None = None) -> DataSource:
+        return DataSource(x, y, self._matcher(known, schema.of(x, y), pixels).pair)
 
-    def _matcher(self, known: Schema, given: Schema) -> DataMatcher:
+    def _matcher(self, known: Schema, given: Schema, pixels: str | None) -> DataMatcher:
         """Return the object that checks new data, and matches the names that it has (`given`) to the `known` ones."""
         classes = self._network_info.outputs if self.task == "classification" else None
-        return DataMatcher(self._example, classes, known, given, self._can_take)
+        return DataMatcher(self._example, classes, known, given, self._can_take, pixels)
 
     def _can_take(self, x: Tensor) -> bool:
         """Try whether the network accepts inputs of this shape."""

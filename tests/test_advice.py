@@ -47,6 +47,15 @@ def test_advice_for_a_pretrained_network_with_new_classes(net, digits):
     assert set(advice.table["method"]) == {"SE-1", "SE-2"} and advice.table["nll"].min() < 0.6
 
 
+def test_a_base_network_that_has_learnt_nothing_yet_is_not_blamed_on_the_user(caplog):
+    # Member 1's frozen head cannot learn, while the other heads do.
+    net, x = models.mlp(2, 2, (16,)), torch.randn(300, 2)
+    net.requires_grad_(False).output.weight.zero_()
+    net.hidden1.requires_grad_(True)
+    advice = advise(net, x, (x[:, 0] > 0).long(), flops=1e4, cuts=[1], max_members=2, recipe=Recipe(10, 32))
+    assert advice.members == 2 and not caplog.text
+
+
 def test_overconfidence_that_a_temperature_removes_does_not_count():
     # The label is the sign of x nine times in ten, so the best NLL is 0.325. These networks score 1 and 3 as they are.
     x = torch.randn(5000, 1).sign()

@@ -1,19 +1,32 @@
-"""An ensemble is an ordinary object, takes ordinary types, and warns where its answer could mislead."""
+"""An ensemble is an ordinary object, takes ordinary types, and refuses what would give a misleading answer."""
 
 import pickle
 import sys
 import threading
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from torch import nn
-from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+    default_collate,
+)
 
-from subens_lib import Recipe, SubEnsemble, metrics, models
+from subens_lib import Recipe, SubEnsemble, advise, metrics, models, read_images
+from subens_lib.data.schema import Schema
 
 X = torch.rand(20, 1, 8, 8)
 
@@ -63,14 +76,13 @@ def test_threads_predict_while_others_build_and_run_other_modules(net):
     assert nn.Module.__call__ is nn.Module._wrapped_call_impl
 
 
-def test_an_untrained_member_one_is_noticed_and_can_be_trained(digits, caplog):
+def test_an_untrained_member_one_is_refused_and_can_be_trained(digits):
     x, y = digits[:2]
     trained = SubEnsemble(models.digits_cnn(), 1, 1, x).fit(x, y, recipe=Recipe(5, 32))
     SubEnsemble.from_parts(trained.trunk, trained.heads[0], 3, x).fit(x, y, recipe=Recipe(5, 32), pretrained=True)
-    assert not caplog.text
     ensemble = SubEnsemble.from_parts(trained.trunk, nn.Linear(32, 10), 3, x)
-    ensemble.fit(x, y, recipe=Recipe(5, 32), pretrained=True)
-    assert 'pretrained="trunk"' in caplog.text
+    with pytest.raises(ValueError, match='pretrained="trunk"'):
+        ensemble.fit(x, y, recipe=Recipe(5, 32), pretrained=True)
     ensemble.fit(x, y, recipe=Recipe(5, 32), pretrained="trunk")
     assert metrics.error_pct(ensemble(x)[0].softmax(-1), y) < 10
     assert torch.equal(ensemble.trunk(x), trained.trunk(x))
@@ -84,18 +96,110 @@ def test_predicting_before_any_training_warns(net, caplog):
     assert "never trained" in caplog.text
 
 
+class Rows(IterableDataset):
+    def __iter__(self):
+        return iter(X)
+
+
 @pytest.mark.parametrize(
-    ("options", "warning"),
+    "loader",
     [
-        ({}, ""),
-        ({"shuffle": True}, "not in the order"),
-        ({"sampler": SubsetRandomSampler(range(9))}, "not in the order"),
-        ({"drop_last": True}, "drop_last"),
+        DataLoader(TensorDataset(X), 8, shuffle=True),
+        DataLoader(TensorDataset(X), 8, drop_last=True),
+        DataLoader(TensorDataset(X), 8, sampler=WeightedRandomSampler([1] * 20, 9)),
+        DataLoader(TensorDataset(X.repeat(2, 1, 1, 1)), 8, sampler=SubsetRandomSampler(range(20, 40))),
+        DataLoader(TensorDataset(X), None, sampler=BatchSampler(RandomSampler(X), 8, drop_last=True)),
+        DataLoader(TensorDataset(-X), 8, shuffle=True, collate_fn=lambda rows: -default_collate(rows)[0]),
+        DataLoader(Rows(), 8, drop_last=True),
     ],
 )
-def test_a_loader_that_reorders_or_drops_rows_warns(net, caplog, options, warning):
-    SubEnsemble(net, 1, 1, X).predict(DataLoader(TensorDataset(X), 8, **options))
-    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+def test_a_loader_gives_every_row_in_order(net, loader):
+    ensemble = SubEnsemble(net, 1, 1, X)
+    torch.testing.assert_close(ensemble.predict(loader).probs, ensemble.predict(X).probs)
+
+
+def test_a_sampler_of_unknown_order_is_refused(net):
+    with pytest.raises(ValueError, match="DistributedSampler may move or drop rows"):
+        SubEnsemble(net, 1, 1, X).predict(DataLoader(X, 8, sampler=DistributedSampler(X, 2, 0)))
+
+
+@pytest.mark.parametrize("form", [lambda *own: DataLoader(TensorDataset(*own), 8), TensorDataset, lambda *own: [own]])
+def test_a_batch_with_a_second_input_is_refused(form):
+    ids = torch.randint(9, (20, 4))
+    ensemble = SubEnsemble(nn.Sequential(nn.EmbeddingBag(9, 4), nn.Linear(4, 2)), 1, 1, ids)
+    assert len(ensemble.predict(form(ids, ids[:, 0])).probs) == 20
+    with pytest.raises(TypeError, match="into a mapping"):
+        ensemble.predict(form(ids, torch.ones_like(ids), ids[:, 0]))
+    with pytest.raises(TypeError, match="into a mapping"):
+        ensemble.predict(TensorDataset(ids, torch.ones_like(ids)))
+
+
+PIXELS = (255 * X).byte()
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "right", "wrong"),
+    [
+        (PIXELS, PIXELS / 255, [PIXELS.long(), PIXELS.float(), PIXELS.tolist(), 255 * X, PIXELS.numpy() // 64 * 1.0]),
+        (PIXELS / 255, PIXELS, [PIXELS.long(), PIXELS.float()]),
+        (PIXELS.float(), PIXELS.long(), [PIXELS]),
+    ],
+)
+def test_images_on_another_scale_are_refused(net, trained_on, right, wrong):
+    y = torch.arange(20) % 10
+    SubEnsemble(net, 1, 1, X).fit(trained_on, y, recipe=Recipe(1)).save("e.safetensors")
+    ensemble = SubEnsemble.load("e.safetensors", net)
+    torch.testing.assert_close(ensemble.predict(right).probs, ensemble.predict(trained_on).probs)
+    for x in wrong:
+        with pytest.raises(ValueError, match="255"):
+            ensemble.predict(x)
+        with pytest.raises(ValueError, match="255"):
+            ensemble.fit(trained_on, y, validation=(x, y))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_fit_trains_where_gradients_are_off(net, mode):
+    y = torch.arange(20) % 10
+    expected = SubEnsemble(net, 1, 2, X).fit(X, y, recipe=Recipe(2)).predict(X).probs
+    with mode():
+        found = SubEnsemble(net, 1, 2, X.clone()).fit(X.clone(), y.clone(), recipe=Recipe(2)).predict(X).probs
+        assert not torch.is_grad_enabled()
+    assert torch.equal(found, expected)
+
+
+def test_numpy_integers_are_whole_numbers():
+    one, two, x, y = np.int64(1), np.uint8(2), torch.randn(40, 2), torch.arange(40) % 2
+    net = models.mlp(two, two, np.array([4, 4]))
+    ensemble = SubEnsemble(net, two, two, x, seed=one, num_classes=two)
+    ensemble.fit(x, y, recipe=Recipe(one, np.int32(8)), validation=(-x, y), patience=one)
+    ensemble.calibrate(2 * x, y, onward=one).save("e.safetensors")
+    expected = SubEnsemble(net, 2, 2, x, seed=1, num_classes=2).fit(x, y, recipe=Recipe(1, 8))
+    assert torch.equal(SubEnsemble.load("e.safetensors", net)(x), expected(x))
+    assert advise(net, x, y, flops=np.int64(999), cuts=np.array([1, 2]), max_members=two, batch=one).members <= 2
+
+
+def test_a_target_that_was_read_as_classes_keeps_its_values_in_regression():
+    x, y = torch.randn(40, 2), Schema(classes=["100", "300"]).attach(torch.arange(40) % 2)
+    ensemble = SubEnsemble(models.mlp(2, 2), 1, 1, x, task="regression").fit(x, y, recipe=Recipe(1))
+    assert float(ensemble.units[0, 0]) == 200
+    with pytest.raises(ValueError, match="regression needs numbers"):
+        ensemble.fit(x, Schema(classes=["cat", "dog"]).attach(torch.arange(40) % 2))
+
+
+def test_a_second_folder_must_be_read_alike_but_may_number_its_classes_otherwise():
+    for number, name in enumerate(["first/a", "first/b", "first/c", "second/b", "second/c"]):
+        Path(name).mkdir(parents=True)
+        Image.new("L", (4, 4), 100 * "abc".index(name[-1]) + number).save(f"{name}/0.png")
+    ensemble = SubEnsemble(models.digits_cnn(3), 1, 1, X).fit(read_images("first", 8, 1), recipe=Recipe(1))
+    second = read_images("second", 8, 1)
+    probs = ensemble.predict(second).probs
+    assert metrics.nll(probs, second.targets) == metrics.nll(probs, [1, 2]) != metrics.nll(probs, [0, 1])
+    with pytest.raises(ValueError, match="read them in the same way"):
+        ensemble.predict(read_images("second", 16, 1))
+    Path("first").rename("train"), Path("second").rename("test")
+    with pytest.raises(ValueError, match="look like splits"):
+        read_images(".")
+    assert read_images(".", classes=["test", "train"]).targets == [0, 0, 1, 1, 1]
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(1.7e9, 1), (0, 1e25), (0, 1e-25)])
@@ -112,10 +216,10 @@ def test_targets_keep_their_digits(offset, scale):
         assert np.std((found.mean.numpy() - y) / scale) < 1.2 and 0.7 < found.variance.sqrt().median() / scale < 2
 
 
-def test_inputs_that_would_lose_their_digits_warn(caplog):
+def test_inputs_that_would_lose_their_digits_are_refused():
     x = 1.7e9 + np.random.default_rng(0).uniform(0, 100, (50, 2))
-    SubEnsemble(models.mlp(2, 2, standardise=x), 1, 1, x).fit(x, np.arange(50) % 2, recipe=Recipe(1))
-    assert "digits that float32 lacks" in caplog.text
+    with pytest.raises(ValueError, match="digits that float32 lacks"):
+        SubEnsemble(models.mlp(2, 2, standardise=x), 1, 1, x).fit(x, np.arange(50) % 2, recipe=Recipe(1))
 
 
 def test_a_column_that_is_constant_but_for_rounding_has_no_effect():

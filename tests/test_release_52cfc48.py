@@ -37,6 +37,7 @@ def test_saved_ensembles_predict_what_they_did():
         SubEnsemble.load(f"saved/{name}.safetensors", net) for name in ("classifier", "regressor", "table")
     )
     x = expected.pop("x")
+    expected["sets"][torch.arange(len(x)), expected["probs"].argmax(1)] = True  # A set is never empty.
     classified, regressed = classifier.predict(x), regressor.predict(x)
     found = {
         "probs": classified.probs,

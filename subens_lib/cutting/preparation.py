@@ -33,6 +33,8 @@ class NetworkInfo:
     """Whether a batch of one row works. It may fail in a network that calls `squeeze()`."""
     mixes_rows: bool
     """Whether a row's outputs depend on the others in its batch."""
+    may_guess: bool = False
+    """Whether `fit` may keep a member 1 that only guesses, as the briefly trained network of `advise` can."""
 
 
 def prepare_network(

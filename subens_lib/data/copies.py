@@ -26,6 +26,8 @@ SPLIT_CHANCE = 0.25
 """Equal rows stay in one split if their chance of being equal is below this."""
 COPY_CHANCE = 0.025
 """`calibrate` takes a row for a copy below this chance. It is lower, so that `calibrate` accepts such a split."""
+FEW_INPUTS = 16
+"""With no more than this many different inputs, any of them can come again by chance."""
 MIN_EXPECTED_NEW = 40
 """A shortage of new rows counts as evidence only if at least this many were expected."""
 log = logging.getLogger("subens")
@@ -74,7 +76,7 @@ class SeenRows:
 
     Attributes:
         digests: A hash of all the training rows, and one of all the validation rows. Their order does not matter.
-        rows: A hash of each row. These would tell whether a person is in the data, so no file or pickle holds them.
+        rows: The rows' sorted hashes. They would tell whether a person is in the data, so no file or pickle holds them.
         distinctive: Those of `rows` that a new row is unlikely to equal.
         new_share: The share of new rows that is expected to equal none of `rows`.
     """
@@ -97,7 +99,7 @@ class SeenRows:
         if _counts_are_distinctive(rows[: len(training)]):
             digests.append(_digest(rows[: len(training)]))
         # Good and Turing's estimate: a new row is unlike all others as often as an old one is.
-        return cls(digests, rows, rows[is_distinctive], float(np.mean(_counts(rows) == 1)))
+        return cls(digests, np.unique(rows), np.unique(rows[is_distinctive]), float(np.mean(_counts(rows) == 1)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.digests,)
@@ -106,24 +108,35 @@ class SeenRows:
         return self
 
 
-def unseen_rows(hashes: np.ndarray, fits: Sequence[SeenRows]) -> np.ndarray:
-    """Tell which rows (N,) may calibrate, from their `hash_rows`. Raise ValueError if most were seen in training."""
-    rows = pd.Series(_joined(hashes))
-    digests = {_digest(rows.to_numpy()), _digest(rows.unique())}
+def are_copies(hashes: np.ndarray, fits: Sequence[SeenRows]) -> np.ndarray:
+    """Tell which rows (N,) are copies of rows that were seen in one of the `fits`, from their `hash_rows`."""
+    rows = _joined(hashes)
     is_copy = np.zeros(len(rows), dtype=bool)
     for seen in fits:
-        is_copy |= rows.isin(seen.distinctive).to_numpy()
+        is_copy |= _among(rows, seen.distinctive)
+    return is_copy
+
+
+def refuse_seen(hashes: np.ndarray, fits: Sequence[SeenRows]) -> None:
+    """Raise ValueError if all or most of the rows with these hashes were seen in the `fits`."""
+    rows = _joined(hashes)
+    digests = {_digest(rows), _digest(np.unique(rows))}
+    copies = are_copies(hashes, fits).sum()
+    for seen in fits:
         # Each row may be equal by chance, and yet far too many of them be equal.
         expected_new = seen.new_share * len(rows)
-        too_few_new = expected_new >= MIN_EXPECTED_NEW and (~rows.isin(seen.rows)).sum() < expected_new / 2
-        if too_few_new or is_copy.mean() > 0.5 or digests.intersection(seen.digests):
+        too_few_new = expected_new >= MIN_EXPECTED_NEW and (~_among(rows, seen.rows)).sum() < expected_new / 2
+        if too_few_new or 2 * copies > len(rows) or digests.intersection(seen.digests):
             raise ValueError(
                 "all or most of these rows were used by fit, for training or validation, or are copies of such rows. "
                 "They would make the ensemble too sure: calibrate on rows that fit has not seen"
             )
-    if is_copy.any():
-        log.info("%d of the %d rows were used by fit, so they do not calibrate.", is_copy.sum(), len(rows))
-    return ~is_copy
+    if copies:
+        log.info("%d of the %d rows were used by fit, so they do not calibrate.", copies, len(rows))
+
+
+def _among(rows: np.ndarray, sorted_rows: np.ndarray) -> np.ndarray:
+    return sorted_rows.searchsorted(rows, "right") > sorted_rows.searchsorted(rows, "left")
 
 
 def _chances(hashes: np.ndarray) -> np.ndarray:
@@ -134,7 +147,9 @@ def _chances(hashes: np.ndarray) -> np.ndarray:
     shares = [_counts(part) / size for part in hashes.T]
     if_independent = size * math.prod(shares)
     # Columns can depend on each other, as the properties of a product do. Equal inputs with different targets show it.
-    if_dependent = np.sum(input_repeats > repeats) / size * input_repeats * shares[PARTS]
+    has_few_inputs = round(np.sum(1 / input_repeats)) <= FEW_INPUTS
+    dependence = 1.0 if has_few_inputs else np.mean(input_repeats > repeats)
+    if_dependent = dependence * input_repeats * shares[PARTS]
     # Chance repeats some rows more often than others. It does not leave all rows single, or repeat each four times.
     distinct_rows = np.bincount(repeats, minlength=size + 2) / np.arange(size + 2).clip(min=1)
     from_repeats = repeats * (distinct_rows[repeats + 1] + 1) / distinct_rows[repeats]

@@ -32,7 +32,7 @@ def read_images(
     """Read a folder that has one subfolder of images per class.
 
     Each image is turned upright, laid on white if it is transparent, cropped to its central square and resized. It is
-    decoded when first needed. Files that are not images are skipped, with a warning.
+    decoded when first needed. Files that are not images are skipped.
 
     Args:
         folder: The folder that holds the subfolders.
@@ -50,16 +50,24 @@ def read_images(
         >>> train = read_images("photos/train", size=64)
         >>> test = read_images("photos/test", size=64, classes=train.classes)
     """
-    checks.whole("size", size, 1, 4096)
+    size = checks.whole("size", size, 1, 4096)
     if channels not in (1, 3):
         raise ValueError(f"channels must be 1 or 3, not {channels!r}")
     if classes is not None and (isinstance(classes, str) or len(set(classes)) < max(1, len(classes))):
         raise ValueError(f"classes must be a list of different names, such as train.classes, not {classes!r}")
-    return _Images(Path(folder).expanduser(), size, channels, None if classes is None else list(map(str, classes)))
+    return _Images(Path(folder).expanduser(), size, int(channels), None if classes is None else list(map(str, classes)))
+
+
+class _Labels(list[int]):
+    """Labels that know the names of their classes, so that the metrics can match them to a prediction's."""
+
+    _schema: Schema
 
 
 class _Images(ImageFolder):
     """The (image, label) pairs from `read_images`. `samples` lists (path, label), and `skipped` the unused files."""
+
+    targets: list[int]
 
     def __init__(self, folder: Path, size: int, channels: int, classes: list[str] | None) -> None:
         self.folder = folder
@@ -75,9 +83,10 @@ class _Images(ImageFolder):
             where = folder if classes else folder / self.classes[min(empty)]
             raise ValueError(f"{where} holds no images ({', '.join(sorted(self._endings))})")
         if self.skipped:
-            log.warning(
-                "Skipped %d files that are not images of a class, such as %s.", len(self.skipped), self.skipped[0]
-            )
+            log.info("Skipped %d files that are not images of a class, such as %s.", len(self.skipped), self.skipped[0])
+        labels = _Labels(self.targets)
+        labels._schema = self._schema
+        self.targets = labels
 
     @property
     def _schema(self) -> Schema:
@@ -96,7 +105,10 @@ class _Images(ImageFolder):
         inner = {tuple(_subfolders(self.folder / name)) for name in names}
         are_alike = len(inner) == 1 and len(inner.pop()) > 1
         if self._wanted is None and (are_alike or len(_SPLITS & {name.casefold() for name in names}) > 1):
-            log.warning("The classes of %s are %s. If those are splits, read each by itself.", directory, names[:10])
+            raise ValueError(
+                f"the subfolders of {directory}, {names[:10]}, look like splits: read each by itself. "
+                "If they are the classes, pass them as classes="
+            )
         classes = self._wanted or names
         return classes, {name: label for label, name in enumerate(classes)}
 

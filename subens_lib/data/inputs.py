@@ -1,6 +1,5 @@
 """Converts a user's arrays to tensors, and refuses data that cannot be trained on."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 
 from ..support.runtime import as_input, copied
 from .named import LABEL_KEYS, NamedTensors, each, tensors_of
-
-log = logging.getLogger("subens")
 
 
 def as_tensor(values: Any, name: str) -> Tensor:
@@ -73,6 +70,39 @@ def holds_bytes(example: Any) -> bool:
     return bool(x.ndim == 4 and x.dtype == torch.uint8)
 
 
+def pixel_scale(x: Any) -> str | None:
+    """Describe images by their first few: "bytes" for uint8, "unit" for fractions from about 0 to 1, or "large"."""
+    if np.ndim(x) != 4 or not len(x):
+        return None
+    x = as_tensor(x[:64], "x")
+    if x.dtype == torch.uint8:
+        return "bytes"
+    x = x.float()
+    if x.max() > 2 or x.min() < -0.5:
+        return "large"
+    return "unit" if x.frac().any() else None
+
+
+def check_pixel_scale(x: Tensor, trained_on: str | None) -> None:
+    """Refuse images on another scale than the `pixel_scale` of training. Only uint8 images are divided by 255."""
+    if trained_on is None or x.ndim != 4 or not len(x):
+        return
+    if x.dtype == torch.uint8 and trained_on == "large":
+        raise ValueError(
+            "x is uint8, which is divided by 255, but the ensemble's images do not run from 0 to 1: "
+            "pass floats on the same scale as in training"
+        )
+    if x.dtype == torch.uint8 or trained_on == "large":
+        return
+    # Noise can take a scaled image beyond 1, but not far beyond it, and not to whole numbers.
+    brightest = float(x.max())
+    if brightest > 1 and ((10 < brightest < 300 and trained_on == "bytes") or not x.float().frac().any()):
+        raise ValueError(
+            f"x has pixels up to {brightest:g}, but the ensemble's images run from 0 to 1: "
+            "divide by 255, or pass uint8, which is divided for you"
+        )
+
+
 def _takes_floats(net: nn.Module, x: Tensor) -> bool:
     """Whether `net` treats its input as continuous values, and not as indices such as token ids."""
     try:
@@ -98,7 +128,7 @@ def like_example(x: Any, example: Tensor) -> Any:
 
 
 def warn_of_lost_digits(rows: Any, name: str) -> None:
-    """Warn of a column, such as 1.7e9 + 100 x, that varies only beyond the seven digits that float32 keeps."""
+    """Refuse a column, such as 1.7e9 + 100 x, that varies only beyond the seven digits that float32 keeps."""
     spacing = max(1, len(rows) // 10_000)
     if isinstance(rows, pd.DataFrame):
         sample = rows.iloc[::spacing]
@@ -108,7 +138,7 @@ def warn_of_lost_digits(rows: Any, name: str) -> None:
         low, high = float(values.min()), float(values.max())
         step = abs(high) * np.finfo(np.float32).eps
         if high - low < 100 * step and values.nunique() > 2 * values.astype(np.float32).nunique() + 1:
-            log.warning("%s: column %r varies in digits that float32 lacks. Subtract %.10g from it.", name, column, low)
+            raise ValueError(f"{name}: column {column!r} varies in digits that float32 lacks: subtract {low:.10g}")
 
 
 def white_level(pixels: Tensor, name: str) -> int:
@@ -133,7 +163,7 @@ def wrong_shape(x: Tensor, example: Tensor) -> ValueError:
 def _cast(x: Tensor, example: Tensor) -> Tensor:
     if x.is_floating_point() and not example.is_floating_point():
         raise TypeError(f"the network takes {example.dtype}, not {x.dtype}")
-    return as_input(x).to(example.dtype)
+    return (as_input(x) if example.is_floating_point() else x).to(example.dtype)
 
 
 def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:

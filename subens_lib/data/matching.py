@@ -56,18 +56,29 @@ class DataMatcher:
     """Prepares data for one ensemble. `known` has the ensemble's names, and `given` has those of the data.
 
     `classes` is the number of classes, or None in regression. `can_take` tests whether the network runs on a batch.
+    `pixels` is the `pixel_scale` of the ensemble's images.
     """
 
     def __init__(
-        self, example: Tensor, classes: int | None, known: Schema, given: Schema, can_take: Callable[[Tensor], bool]
+        self,
+        example: Tensor,
+        classes: int | None,
+        known: Schema,
+        given: Schema,
+        can_take: Callable[[Tensor], bool],
+        pixels: str | None,
     ) -> None:
         self.example = example
         self.classes = classes
         self.known, self.given = known, given
         self.can_take = can_take
+        self.pixels = pixels
         self._shapes = {example.shape[1:]}
         if known.reading and given.reading and known.reading.get("size") != given.reading.get("size"):
-            log.warning("These images were read with %s, but those of training with %s.", given.reading, known.reading)
+            raise ValueError(
+                f"these images were read with {given.reading}, but those of training with {known.reading}: "
+                "read them in the same way"
+            )
         if known.encoding and given.encoding:
             ours = {column.name: column for column in known.encoding.columns}
             for column in given.encoding.columns:
@@ -86,20 +97,17 @@ class DataMatcher:
         """Yield batches of inputs without targets, for prediction."""
         known, given = self.known.classes, self.given.classes
         if known and given and given != known[: len(given)] and set(given) & set(known):
-            log.warning(
-                "This data numbers its classes %s, but the ensemble %s. To compare its labels with the predictions, "
-                "read it with like= or classes=.",
-                *(given[:10], known[:10]),
-            )
+            log.info("This data numbers its classes %s, but the ensemble %s.", given[:10], known[:10])
         if not isinstance(x, Dataset | DataLoader) and not streams.is_list_of_batches(x):
             yield self.inputs(x.x if isinstance(x, Table) else x)
             return
-        streams.warn_of_disorder(x)
-        for batch in streams.as_loader(x, 64, shuffle=False):
-            yield self.inputs(batch[0] if isinstance(batch, tuple | list) else batch)
+        for batch in streams.in_order(streams.as_loader(x, 64, shuffle=False)):
+            yield self.inputs(streams.inputs_of(batch))
 
     def inputs(self, x: Any) -> Tensor:
-        x = inputs.like_example(self._by_name(x), self.example)
+        x = inputs.as_batch(self._by_name(x), "x")
+        inputs.check_pixel_scale(x, self.pixels)
+        x = inputs.like_example(x, self.example)
         if len(x) and x.shape[1:] not in self._shapes:  # some networks take images or sequences of any size
             if isinstance(x, Tensor) and not self.can_take(x):
                 raise inputs.wrong_shape(x, self.example)
@@ -125,10 +133,11 @@ class DataMatcher:
         known, given = self.known.classes, self.given.classes
         if self.classes is None:
             if given and isinstance(y, Tensor):
-                log.warning(
-                    "The target was read as classes, so y holds their positions. Read it with task='regression'."
-                )
-                self.given = replace(self.given, classes=None)
+                # The target was read as classes, so `y` holds their positions.
+                values = pd.to_numeric(np.array(given, dtype=object), errors="coerce")
+                if np.isnan(values).any():
+                    raise ValueError(f"regression needs numbers as targets, but these are the classes {given[:10]}")
+                y = values[inputs.as_targets(y, rows, len(given), "y", row).numpy()]
             return inputs.as_targets(y, rows, None, "y", row)
         if known and (schema.is_text(y) or (isinstance(y, pd.Series) and (schema.labels_of(y, known) >= 0).all())):
             names = np.asarray(y).reshape(-1)

@@ -1,18 +1,18 @@
 """Reads streams. A stream is a `Dataset`, a `DataLoader` or any collection of (x, y) batches."""
 
-import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import sampler as samplers
 
 from ..support.runtime import seeded
+from .copies import hash_rows
 from .named import NamedTensors, labels_in
-
-log = logging.getLogger("subens")
 
 Check = Callable[[Any, Any, int], tuple[Tensor, Tensor]]
 """Turns (x, y, the number of the batch's first row) into checked tensors. Error messages use the row number."""
@@ -33,8 +33,8 @@ def as_loader(data: Any, batch_size: int, shuffle: bool) -> Iterable[Any]:
 def is_list_of_batches(data: Any) -> bool:
     """Whether `data` is a list of batches, rather than a list of rows or one pair (x, y)."""
     last = data[-1] if isinstance(data, tuple | list) and data else None
-    if isinstance(last, tuple | list) and len(last) == 2:
-        return isinstance(last[0], Mapping) or np.ndim(last[0]) > max(1, np.ndim(last[1]))
+    if isinstance(last, tuple | list) and len(last) >= 2:
+        return isinstance(last[0], Mapping) or np.ndim(last[0]) > max(1, np.ndim(last[-1]))
     return isinstance(last, Mapping)
 
 
@@ -45,17 +45,54 @@ def as_pair(validation: Any) -> tuple[Any, Any]:
     return validation, None
 
 
-def warn_of_disorder(loader: Any) -> None:
-    """Warn if a loader reorders or drops rows, because the predictions would then not line up with its data set."""
+def in_order(loader: Iterable[Any]) -> Iterable[Any]:
+    """Return a loader like this one that drops no row, and keeps the order of its data set."""
     if not isinstance(loader, DataLoader):
-        return
-    batches = loader.batch_sampler
-    sampler = loader.sampler if batches is None else getattr(batches, "sampler", batches)
-    is_fixed = isinstance(sampler, SequentialSampler | Sequence) or isinstance(loader.dataset, IterableDataset)
-    if not is_fixed or not loader.in_order:
-        log.warning("This DataLoader shuffles or samples, so the predictions are not in the order of its data set.")
-    if getattr(batches, "drop_last", False):
-        log.warning("This DataLoader has drop_last=True, so the last rows may get no prediction.")
+        return loader
+    if isinstance(loader.dataset, IterableDataset):
+        if not loader.drop_last and loader.num_workers < 2:
+            return loader
+        # Several workers would take turns with their shares of the rows.
+        return DataLoader(loader.dataset, loader.batch_size, collate_fn=loader.collate_fn)
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    sampler = _ordered(getattr(loader, name))
+    if sampler is getattr(loader, name) and loader.in_order:
+        return loader
+    kept = ("num_workers", "collate_fn", "worker_init_fn", "multiprocessing_context")
+    options = {key: getattr(loader, key) for key in kept} | {name: sampler}
+    return DataLoader(loader.dataset, None if name == "sampler" else 1, **options)
+
+
+def _ordered(sampler: Any) -> Any:
+    """Return `sampler` if it has a fixed order and drops nothing, or else one that does."""
+    if type(sampler) is samplers.BatchSampler:
+        rows = _ordered(sampler.sampler)
+        is_whole = rows is sampler.sampler and not sampler.drop_last
+        return sampler if is_whole else samplers.BatchSampler(rows, sampler.batch_size, drop_last=False)
+    if isinstance(sampler, samplers.SequentialSampler | Sequence | np.ndarray | Tensor):
+        return sampler
+    if isinstance(sampler, samplers.SubsetRandomSampler):
+        return sorted(map(int, sampler.indices))
+    if isinstance(sampler, samplers.RandomSampler):
+        return range(len(sampler.data_source))
+    if isinstance(sampler, samplers.WeightedRandomSampler):
+        return range(len(sampler.weights))
+    raise ValueError(
+        f"this DataLoader's {type(sampler).__name__} may move or drop rows, so the predictions might not line up with "
+        "the data set. Pass the data set itself, or a DataLoader without that sampler"
+    )
+
+
+def inputs_of(batch: Any) -> Any:
+    """Return the inputs of a batch that may also hold targets. Any further input would be lost, so it is refused."""
+    if not isinstance(batch, tuple | list):
+        return batch
+    if len(batch) > 2 or (len(batch) == 2 and math.prod(getattr(batch[1], "shape", ())[1:]) > 1):
+        raise TypeError(
+            "each batch must be x, or a pair (x, y) with one target for each row. "
+            "Put several inputs, such as ids and a mask, into a mapping"
+        )
+    return batch[0]
 
 
 def pairs(loader: Iterable[Any], check: Check) -> Iterator[tuple[Tensor, Tensor]]:
@@ -73,10 +110,17 @@ def pairs(loader: Iterable[Any], check: Check) -> Iterator[tuple[Tensor, Tensor]
         yield x, y
 
 
-def check_all(loader: Iterable[Any], check: Check) -> tuple[list[int], Tensor]:
-    """Read a stream once, so that a bad row is found before training. Return the batch sizes and all the targets."""
-    targets = [y.clone() for _, y in pairs(loader, check)]
-    return [len(y) for y in targets], torch.cat(targets) if targets else torch.empty(0)
+def check_all(loader: Iterable[Any], check: Check) -> tuple[list[int], Tensor, np.ndarray]:
+    """Read a stream once, so that a bad row is found before training.
+
+    Returns:
+        The sizes of the batches, all the targets, and the hashes of all the rows.
+    """
+    batches = [(y.clone(), hash_rows(x, y)) for x, y in pairs(loader, check)]
+    if not batches:
+        return [], torch.empty(0), np.empty(0)
+    targets, hashes = zip(*batches, strict=True)
+    return [len(y) for y in targets], torch.cat(targets), np.concatenate(hashes)
 
 
 def first_inputs(x: Any, y: Any) -> Any:

@@ -5,21 +5,29 @@ With early exit, an input on which member 1 is confident does not run the other 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from .. import metrics
+from ..metrics.confidence import best_temperature
+from ..metrics.conformal import log_odds_against
 from ..metrics.pooling import Classified, Regressed, classify
-from .predictions import Cascaded, log_odds_against
 
 MIN_ERRORS = 5
 """A temperature needs this many misclassified rows, and a factor on the variance this many rows. Otherwise it stays 1.
 
 With fewer mistakes, the best temperature would be near zero, and one new mistake would then have a huge NLL.
 """
+
+
+@dataclass(frozen=True)
+class Cascaded(Classified):
+    """A pooled prediction with early exit. `exited` (N,) is True for the inputs that stopped after member 1."""
+
+    exited: Tensor
 
 
 @dataclass(frozen=True)
@@ -32,31 +40,43 @@ class Calibration:
         temperature: The temperature for the other inputs. In regression, it is the factor on the variance.
         scores: The conformal scores in rising order. Each says how badly one calibration row was predicted. The sets
             and intervals do not depend on the temperature, so the same rows can serve for both.
+        labels: The class of the row behind each score. Without them, all classes share one conformal threshold.
     """
 
     threshold: float | None = None
     early_temperature: float = 1.0
     temperature: float = 1.0
     scores: Tensor | None = field(default=None, compare=False)
+    labels: Tensor | None = field(default=None, compare=False)
 
     @classmethod
-    def fit(cls, logits: Tensor, labels: Tensor, onward: float = 1.0) -> Self:
-        """Calibrate a classifier on the members' `logits` (M, N, C) and the `labels` (N,) of a validation set.
+    def fit(cls, chunks: Iterable[tuple[Tensor, Tensor]], onward: float = 1.0) -> Self:
+        """Calibrate a classifier on chunks of a validation set: the members' logits (M, rows, C) and the labels.
 
-        The threshold is set so that the share `onward` of these inputs runs all the heads.
+        The threshold is set so that the share `onward` of these inputs runs all the heads. Each chunk is pooled at
+        once, so the logits of all the members are never in memory together.
         """
-        precise_logits = logits.double()
-        threshold = None
-        if onward < 1 and len(logits) > 1:
-            threshold = float(classify(precise_logits[:1]).entropy.quantile(1 - onward))
-        unscaled = cls(threshold)
-        probs = unscaled.apply(precise_logits).probs
-        continues = unscaled.needs_all_heads(precise_logits[0])
-        early_temperature = _temperature(probs[~continues], labels[~continues])
-        temperature = _temperature(probs[continues], labels[continues])
-        # The scores use the logits in their own type, as the sets will, so that equal inputs get equal scores.
-        scores = log_odds_against(unscaled.log_probs(logits)).gather(1, labels[:, None])[:, 0]
-        return cls(threshold, early_temperature, temperature, scores.sort().values)
+        pooled, first_logits = [], []
+        for logits, labels in chunks:
+            pooled.append((cls().log_probs(logits), labels))
+            if onward < 1 and len(logits) > 1:
+                first_logits.append(logits[0].clone())
+
+        threshold, early = None, []
+        if first_logits:
+            entropies = torch.cat([classify(first[None].double()).entropy for first in first_logits])
+            threshold = float(entropies.quantile(1 - onward))
+        for number, (log_probs, labels) in enumerate(pooled if first_logits else ()):
+            first = first_logits.pop(0)
+            continues = cls(threshold).needs_all_heads(first)
+            early.append((first[~continues].log_softmax(-1), labels[~continues]))
+            pooled[number] = log_probs[continues], labels[continues]
+
+        both = early + pooled
+        scores = torch.cat([log_odds_against(log_probs).gather(1, y[:, None])[:, 0] for log_probs, y in both])
+        scores, order = scores.sort()
+        labels = torch.cat([y for _, y in both])[order]
+        return cls(threshold, _temperature(early), _temperature(pooled), scores, labels)
 
     def apply(self, logits: Tensor) -> Classified:
         """Pool the members' `logits` (M, N, C), and apply the temperatures.
@@ -64,14 +84,14 @@ class Calibration:
         For an input that exits early, only member 1's logits count. With a threshold, the result also has `exited`.
         """
         continues = self.needs_all_heads(logits[0])
-        pooled = classify(torch.where(continues[:, None], logits, logits[:1]))
-        log_probs = pooled.probs.clamp(min=torch.finfo(logits.dtype).tiny).log()
+        log_probs = self.log_probs(logits)
         tempered = torch.where(continues[:, None], log_probs / self.temperature, log_probs / self.early_temperature)
         scaled = classify(tempered[None])
-        mutual_information = pooled.mutual_information * continues
+        mutual_information = classify(logits).mutual_information
         if self.threshold is None:
             return Classified(scaled.probs, scaled.entropy, mutual_information)
-        return Cascaded(scaled.probs, scaled.entropy, mutual_information, ~continues)
+        # The disagreement on an input that exits is unknown. Zero would say that the members agree.
+        return Cascaded(scaled.probs, scaled.entropy, mutual_information.where(continues, math.nan), ~continues)
 
     def needs_all_heads(self, first_logits: Tensor) -> Tensor:
         """Tell from member 1's logits (N, C) which inputs (N,) run the other heads."""
@@ -99,10 +119,10 @@ class Calibration:
         )
 
     def to_json(self) -> dict[str, float | None]:
-        """Return everything but the scores, which are saved as a tensor."""
-        return {name: value for name, value in vars(self).items() if name != "scores"}
+        """Return everything but the scores and their labels, which are saved as tensors."""
+        return {name: value for name, value in vars(self).items() if name not in ("scores", "labels")}
 
 
-def _temperature(probs: Tensor, labels: Tensor) -> float:
-    mistakes = (probs.argmax(1) != labels).sum()
-    return metrics.fit_temperature(probs, labels) if mistakes >= MIN_ERRORS else 1.0
+def _temperature(chunks: list[tuple[Tensor, Tensor]]) -> float:
+    mistakes = sum(int((log_probs.argmax(1) != labels).sum()) for log_probs, labels in chunks)
+    return best_temperature(chunks) if mistakes >= MIN_ERRORS else 1.0

@@ -2,8 +2,8 @@
 
 import io
 import json
-import logging
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,26 +11,40 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.inputs import like_example
 from ..data.named import NamedTensors, each, tensors_of
 from ..support import files
 from ..support.equivalence import probe_inputs
-from ..support.runtime import TORCH_STATE, as_input
+from ..support.runtime import TORCH_STATE, as_input, copied
 
 METADATA_KEY = "subens.json"
 """The key of an ONNX file's metadata, and the name of a `.pt2` file's extra file."""
-log = logging.getLogger("subens")
 Predict = Callable[[Tensor], object]
 Runner = Callable[[Tensor], list[Tensor]]
 
 
 class _Program(nn.Module):
-    """A module that returns the tensors of a prediction as a tuple, which is what `torch.export` needs."""
+    """A module that returns the tensors of a prediction as a tuple, which is what `torch.export` needs.
 
-    def __init__(self, weights: nn.Module, predict: Predict, takes_bytes_too: bool) -> None:
+    The ensemble is annotated as `Any`, because its class imports this module.
+    """
+
+    def __init__(self, ensemble: Any, is_onnx: bool) -> None:
         super().__init__()
-        self.ensemble = weights
-        self.predict = predict
-        self.takes_bytes_too = takes_bytes_too
+        example = ensemble._example
+        self.takes_bytes_too = (
+            not is_onnx and example.ndim == 4 and example.dtype == torch.float32 and ensemble._pixels != "large"
+        )
+        self.takes_one_row = ensemble._network_info.takes_one_row
+        self.pool = partial(ensemble._pool, calibration=ensemble._calibration)
+        # ONNX Runtime lacks many operations in float64. So the network runs in float32, between two casts.
+        self.is_cast = is_onnx and next(ensemble.heads.parameters()).dtype == torch.float64
+        if self.is_cast:
+            ensemble = copied(ensemble).float()
+        with torch.no_grad():
+            stacked = ensemble._current_predictor(ensemble._example).for_export()
+        self.ensemble = nn.ModuleList([stacked or ensemble])
+        self.run_members = stacked.forward if stacked else ensemble._each_member
 
     def forward(self, x: Any) -> tuple[Tensor, ...]:
         if self.takes_bytes_too:
@@ -39,43 +53,44 @@ class _Program(nn.Module):
             is_bytes = x[:1, :1, :1, :1] * 0 + 255 + 1 == 0
             x = x / (1 + 254 * is_bytes)
         x = NamedTensors(x) if isinstance(x, dict) else as_input(x)
-        return tuple(vars(self.predict(x)).values())
+        if self.is_cast:
+            x = each(x, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
+        if self.takes_one_row:
+            outputs = self.run_members(x)
+        else:
+            # A single row is doubled, as it is in `predict`.
+            rows = next(iter(tensors_of(x).values())).shape[0]
+            doubled = x[torch.arange(rows + 1 // rows).clamp(max=rows - 1)]
+            outputs = self.run_members(doubled)[:, torch.arange(rows)]
+        tensors = vars(self.pool(outputs)).values()
+        return tuple(own.double() if self.is_cast and own.is_floating_point() else own for own in tensors)
 
 
-def export(
-    weights: nn.Module, predict: Predict, plain: Predict, example: Tensor, in_bytes: bool, metadata: Any, path: Path
-) -> None:
-    """Write `predict` to `path`, as ONNX or as a `torch.export` program.
-
-    Args:
-        weights: A module that holds every weight that `predict` uses.
-        predict: Maps a batch to a dataclass of tensors.
-        plain: Does the same with the ensemble's own modules. The program is checked against it.
-        example: A batch of the shape and type that the program will take.
-        in_bytes: Whether the user gave the example as images of bytes.
-        metadata: What to store in the file as JSON.
-        path: A file that ends in `.onnx` or `.pt2`.
-    """
+def export(ensemble: Any, path: Path) -> None:
+    """Write the `predict` of an ensemble on the CPU to `path`, as ONNX or as a `torch.export` program."""
     kind = path.suffix.lower()
     if kind not in (".onnx", ".pt2"):
         raise ValueError(f"the path must end in .onnx or .pt2, not {path.name!r}")
-    if kind == ".onnx" and find_spec("onnxscript") is None:
+    if kind == ".onnx" and not (find_spec("onnxscript") and find_spec("onnxruntime")):
         raise ModuleNotFoundError('ONNX needs the extra `onnx`: run pip install ".[onnx]" in the checkout')
+    example, calibration, metadata = ensemble._example, ensemble._calibration, ensemble._schema.to_json()
+
+    def plain(x: Tensor) -> object:
+        return ensemble._pool(ensemble._each_member(as_input(like_example(x, example))), calibration)
+
     samples = probe_inputs(example)
-    if in_bytes and kind == ".onnx":
+    if ensemble._in_bytes and kind == ".onnx":
         samples = [(255 * x).clamp(0, 255).byte() for x in samples]
     blank = each(samples[0], torch.ones_like)  # Capturing the program on ones keeps the user's data out of the file.
     output_names = list(vars(plain(example)))
-    takes_bytes_too = kind == ".pt2" and example.ndim == 4 and example.dtype == torch.float32
-    run: Runner | None
+    module = _Program(ensemble, is_onnx=kind == ".onnx").eval()
     with TORCH_STATE:
-        program = _capture(_Program(weights, predict, takes_bytes_too).eval(), blank)
+        program = _capture(module, blank)
         if kind == ".pt2":
             content, run = _as_pt2(program, metadata)
         else:
             content, run = _as_onnx(program, blank, output_names, metadata)
-    if run is not None:
-        _check_program(run, plain, samples, path)
+    _check_program(run, plain, samples, path)
     files.write_atomically(path, content)
 
 
@@ -108,19 +123,14 @@ def _as_pt2(program: torch.export.ExportedProgram, metadata: Any) -> tuple[bytes
     return buffer.getvalue(), lambda x: list(module(x.tensors if isinstance(x, NamedTensors) else x))
 
 
-def _as_onnx(
-    program: torch.export.ExportedProgram, x: Tensor, names: list[str], metadata: Any
-) -> tuple[bytes, Runner | None]:
-    """Return the content of the file, and a function that runs it if ONNX Runtime is installed."""
+def _as_onnx(program: torch.export.ExportedProgram, x: Tensor, names: list[str], metadata: Any) -> tuple[bytes, Runner]:
+    """Return the content of the file, and a function that runs it."""
     exported = torch.onnx.export(program, input_names=list(tensors_of(x)), output_names=names, verbose=False)
     assert exported is not None
     for node in exported.model.graph.all_nodes():
         node.metadata_props.clear()  # They hold the user's file paths.
     exported.model.metadata_props[METADATA_KEY] = json.dumps(metadata)
     content = exported.model_proto.SerializeToString()
-    if find_spec("onnxruntime") is None:
-        log.warning("Without onnxruntime, the exported file cannot be compared with the ensemble.")
-        return content, None
 
     def run(batch: Tensor) -> list[Tensor]:
         from onnxruntime import InferenceSession
@@ -134,11 +144,9 @@ def _as_onnx(
 def _check_program(run: Runner, plain: Predict, samples: list[Tensor], path: Path) -> None:
     """Raise ValueError if the exported program and the ensemble differ on any of the samples."""
     with torch.no_grad():
-        for x in samples:
-            if cause := _difference(run, plain, x[[0, 1, 0]]):
+        for x in (*(sample[[0, 1, 0]] for sample in samples), samples[-1][:1]):
+            if cause := _difference(run, plain, x):
                 raise ValueError(f"{path} was not written, since it would not give what predict gives: {cause}")
-        if cause := _difference(run, plain, samples[-1][:1]):
-            log.warning("%s needs at least two rows in a batch. With one, %s.", path, cause)
 
 
 def _difference(run: Runner, plain: Predict, x: Tensor) -> str | None:
@@ -148,7 +156,7 @@ def _difference(run: Runner, plain: Predict, x: Tensor) -> str | None:
     except Exception as error:  # The errors of ONNX Runtime have no common base class.
         return _first_line(error)
     batch = x[[0, 0]] if len(x) == 1 else x.clone()  # Some networks cannot take a single row.
-    prediction = vars(plain(as_input(batch)))
+    prediction = vars(plain(batch))
     scale = float(prediction["variance"].max()) if "variance" in prediction else 1.0
     for output, (name, expected) in zip(outputs, prediction.items(), strict=True):
         expected = expected[: len(x)].double()

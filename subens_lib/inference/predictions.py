@@ -1,43 +1,37 @@
 """The objects that `SubEnsemble.predict` returns, with their conformal sets and intervals."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..metrics import arrays
-from ..metrics.confidence import conformal_rank
+from ..data.schema import Schema
+from ..metrics import conformal
 from ..metrics.pooling import MIN_VARIANCE, Classified, Regressed, mean_and_variance, mix
-
-
-@dataclass(frozen=True)
-class Cascaded(Classified):
-    """A pooled prediction with early exit. `exited` (N,) is True for the inputs that stopped after member 1."""
-
-    exited: Tensor
+from .calibration import Calibration, Cascaded
 
 
 class _Prediction:
     """Holds what a prediction needs besides its pooled tensors."""
 
     # These are slots, so that `vars(prediction)` has only the pooled tensors, which are the outputs of an export.
-    __slots__ = ("_logs", "_scores", "classes")
+    __slots__ = ("_calibration", "_logs", "classes")
     classes: list[str] | None
-    _scores: Tensor | None  # The conformal scores of the calibration rows, in rising order.
+    _calibration: Calibration | None
     _logs: Tensor | None  # The pooled log-probabilities, before the temperature.
 
-    def _score_limit(self, level: float) -> float:
-        """Return the conformal score that a new row stays within, with probability `level` or more."""
-        level = arrays.level(level)
-        if self._scores is None:
-            raise ValueError("call calibrate(x, y) before predict, with rows that had no part in training")
-        rank = conformal_rank(len(self._scores), level)
-        if rank > len(self._scores):
-            needed = math.ceil(level / (1 - level) - 1e-9)
-            raise ValueError(f"a level of {level} needs at least {needed} calibration rows, not {len(self._scores)}")
-        return float(self._scores[rank - 1])
+    def _scores(self, level: float) -> tuple[Tensor, Tensor | None]:
+        """Return the conformal scores of the calibration rows and their labels, if they are enough for `level`."""
+        needed = conformal.rows_needed(level)
+        if self._calibration is None or self._calibration.scores is None:
+            raise ValueError(
+                "the calibration is missing: call calibrate(x, y) before predict, with rows that had no part in "
+                "training. A calibration ends when the weights change, and state_dict does not hold it"
+            )
+        scores = self._calibration.scores
+        if len(scores) < needed:
+            raise ValueError(f"a level of {level} needs at least {needed} calibration rows, not {len(scores)}")
+        return scores, self._calibration.labels
 
 
 class Classification(_Prediction, Classified):
@@ -46,7 +40,8 @@ class Classification(_Prediction, Classified):
     Attributes:
         probs: (N, C), the mean of the members' probabilities. After `calibrate`, the temperature is applied to it.
         entropy: (N,), the entropy of `probs`, which is the total uncertainty.
-        mutual_information: (N,), how much the members disagree. The temperature does not change it.
+        mutual_information: (N,), how much the members disagree. The temperature does not change it. It is NaN for an
+            input that exits early, because only member 1 is asked.
         classes: The name of each class, or None if the training data had no names.
     """
 
@@ -59,14 +54,18 @@ class Classification(_Prediction, Classified):
     def sets(self, level: float = 0.9) -> Tensor:
         """Return conformal sets, which contain the true class with probability `level` or more.
 
-        The ensemble must have been calibrated. The probability is an average over inputs like the calibration rows.
+        The ensemble must have been calibrated, on rows like these inputs. The probability holds for each class that has
+        enough calibration rows, which is 9 for a level of 0.9. The rarer classes share one threshold.
 
         Returns:
-            (N, C) of bool, which is True for the classes in each input's set. A set can be empty.
+            (N, C) of bool, which is True for the classes in each input's set. A set always holds the likeliest class.
         """
-        limit = self._score_limit(level)
+        scores, labels = self._scores(level)
         assert self._logs is not None
-        return (log_odds_against(self._logs) <= limit).to(self.probs.device)
+        limits: Tensor | float = conformal.score_limit(scores, level)
+        if labels is not None:
+            limits = conformal.class_limits(scores, labels, self._logs.shape[1], level)
+        return conformal.sets_within(self._logs, limits).to(self.probs.device)
 
 
 class CascadedClassification(Classification, Cascaded):
@@ -90,11 +89,12 @@ class Regression(_Prediction, Regressed):
         Returns:
             The lower ends (N,) and the upper ends (N,).
         """
-        half_width = self._score_limit(level) * self.variance.sqrt()
+        scores, _ = self._scores(level)
+        half_width = conformal.score_limit(scores, level) * self.variance.sqrt()
         return self.mean - half_width, self.mean + half_width
 
 
-def join(chunks: list[Any], classes: list[str] | None, scores: Tensor | None, log_probs: list[Tensor]) -> Any:
+def join(chunks: list[Any], classes: list[str] | None, calibration: Calibration | None, log_probs: list[Tensor]) -> Any:
     """Join the pooled predictions of several chunks of rows into the object that `predict` returns."""
     kind = {Classified: Classification, Cascaded: CascadedClassification, Regressed: Regression}[type(chunks[0])]
     tensors = vars(chunks[0])
@@ -102,22 +102,25 @@ def join(chunks: list[Any], classes: list[str] | None, scores: Tensor | None, lo
         tensors = {name: torch.cat([getattr(chunk, name) for chunk in chunks]) for name in tensors}
     prediction = kind(**tensors)
     prediction.classes = classes
-    prediction._scores = scores
+    if classes:
+        Schema(classes=classes).attach(prediction.probs)  # The metrics then match named labels to these columns.
+    prediction._calibration = calibration
     prediction._logs = torch.cat(log_probs) if log_probs else None
     return prediction
 
 
-def log_odds_against(log_probs: Tensor) -> Tensor:
-    """Return log((1 - p) / p) from `log_probs` (N, C). This is the conformal score of each class.
-
-    It orders the classes as 1 - p does, but it still tells apart probabilities that round to 1.
-    """
-    log_probs = log_probs.cpu().double()
-    is_top = torch.zeros_like(log_probs, dtype=torch.bool).scatter(1, log_probs.argmax(1, keepdim=True), True)
-    others = log_probs.masked_fill(is_top, -math.inf)
-    # For the likeliest class, 1 - p is summed from the other classes, because the subtraction could round to zero.
-    log_complement = torch.where(is_top, others.logsumexp(1, keepdim=True), (-others.exp()).log1p())
-    return log_complement - log_probs
+def check_overflow(outputs: Tensor, units: Tensor | None, first_row: int) -> None:
+    """Refuse the members' `outputs` (M, N, outputs) if they give no finite prediction. `units` is for regression."""
+    if float(outputs.abs().max()) < 1e5:
+        return
+    # A single logit of minus infinity is valid. It stands for a probability of zero.
+    values = outputs.amax(-1) if units is None else regress(outputs, units).variance[None]
+    rows = (~values.isfinite()).any(0).nonzero()
+    if len(rows):
+        raise ValueError(
+            f"the network's outputs overflow in row {first_row + int(rows[0])} of x. "
+            "Look for a huge value in that row, or for NaN in the weights"
+        )
 
 
 def as_units(centre: float, scale: float, like: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ batches and for dense heads, it stacks all the heads into one network.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 
 import torch
 from torch import Tensor, fx, nn
@@ -30,11 +29,16 @@ ExitRule = Callable[[Tensor], Tensor]
 """Maps member 1's logits (N, C) to whether each input (N,) needs the other heads."""
 
 
+def can_copy(owner: nn.Module, trunk: nn.Module) -> bool:
+    """Whether fast copies can stand in for the modules of the ensemble `owner`."""
+    return not has_hooks(owner) and not isinstance(trunk, replaying.Trunk)
+
+
 class Predictor:
-    """Runs fast copies of an ensemble's trunk and heads. It must be replaced once `is_current` is False.
+    """Runs fast copies of an ensemble's trunk and heads. It must be replaced when the ensemble changes.
 
     Args:
-        owner: The ensemble, which is watched for changes.
+        owner: The ensemble.
         trunk: Its trunk.
         heads: Its heads.
         plain: Runs the original modules. It is used wherever the copies could give other outputs.
@@ -55,17 +59,13 @@ class Predictor:
         self.owner = owner
         self.plain = plain
         self.device = rows.device
-        self._changes = _ChangeDetector(owner)
         self.takes_one_row = network_info.takes_one_row
         self.mixes_rows = network_info.mixes_rows
         self.chunk_size = None if self.mixes_rows else _chunk_size(rows)
         self.heads: list[nn.Module] = []  # It stays empty if there are no fast copies.
-        if not has_hooks(owner) and not isinstance(trunk, replaying.Trunk):
+        if can_copy(owner, trunk):
             with suppress(*NETWORK_ERRORS):
                 self._prepare(trunk, heads, rows.cpu())
-
-    def is_current(self) -> bool:
-        return self._changes.unchanged()
 
     def __call__(self, x: Tensor, needs_all_heads: ExitRule | None = None) -> Tensor:
         """Return the members' outputs (M, N, outputs). The other heads may skip the inputs that exit early."""
@@ -191,28 +191,3 @@ def _stack(heads: Sequence[fx.GraphModule], features: Tensor) -> fx.GraphModule 
         else:
             return None
     return fx.GraphModule({str(name): layer for name, layer in layers.items() if layer}, graph).requires_grad_(False)
-
-
-class _ChangeDetector:
-    """Notices that a module's weights, submodules or hooks have changed, in far less time than a prediction takes."""
-
-    def __init__(self, module: nn.Module) -> None:
-        kinds = ("_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks")
-        self.views = [getattr(part, kind).values() for part in module.modules() for kind in kinds]
-        self.objects = list(chain.from_iterable(self.views))  # Keeping them alive stops their ids from being reused.
-        self.tensors = [value for value in self.objects if isinstance(value, Tensor) and value.numel()]
-        self.versioned = [tensor for tensor in self.tensors if not tensor.is_inference()]
-        self.fingerprint = self._fingerprint()
-        # A write through `.data` or by a fused optimiser leaves a tensor's version alone. It shows in the values, so
-        # the first element of each tensor is compared too.
-        self.first_elements = [t.detach().as_strided((1,), (1,)) for t in self.tensors if t.is_floating_point()]
-        self.first_values = torch.cat(self.first_elements)
-
-    def unchanged(self) -> bool:
-        if self._fingerprint() != self.fingerprint:
-            return False
-        return torch.equal(torch.cat(self.first_elements), self.first_values)
-
-    def _fingerprint(self) -> list[int]:
-        ids = map(id, chain.from_iterable(self.views))
-        return [*ids, *map(Tensor.data_ptr, self.tensors), *(tensor._version for tensor in self.versioned)]

@@ -16,20 +16,22 @@ from torch import Tensor, nn
 from .. import models
 from ..cutting import preparation, replaying
 from ..cutting.adapting import ManualCut
+from ..data.copies import SeenRows
 from ..data.named import NamedTensors
 from ..data.schema import Schema
 from ..support import files
 from .calibration import Calibration
 
-SCORES_KEY = "calibration_scores"
+CALIBRATION_TENSORS = ("scores", "labels")
 log = logging.getLogger("subens")
 
 
 def save(ensemble: Any, path: Path) -> None:
     tensors = ensemble.state_dict()
     calibration = ensemble._calibration
-    if calibration and calibration.scores is not None:
-        tensors[SCORES_KEY] = calibration.scores
+    for name in CALIBRATION_TENSORS:
+        if getattr(calibration, name, None) is not None:
+            tensors[f"calibration_{name}"] = getattr(calibration, name)
     metadata = {
         "cut": ensemble.cut,
         "settings": {name: getattr(ensemble, name) for name in ("members", "task", "seed", "num_classes")},
@@ -37,6 +39,8 @@ def save(ensemble: Any, path: Path) -> None:
         "new_layer": ensemble._network_info.new_layer,
         "replays": isinstance(ensemble.trunk, replaying.Trunk),
         "calibration": calibration.to_json() if calibration else None,
+        "pixels": ensemble._pixels,
+        "seen": [digest for seen in ensemble._seen for digest in seen.digests],
         "meaning": ensemble._schema.to_json(),
     }
     files.save(path, tensors, metadata)
@@ -46,7 +50,7 @@ def load(ensemble_class: Any, path: Path, net: nn.Module | tuple[nn.Module, nn.M
     tensors, metadata = files.load(path)
     if "settings" not in metadata:
         raise ValueError(f"{path} was not written by SubEnsemble.save")
-    scores = tensors.pop(SCORES_KEY, None)
+    conformal: Any = {name: tensors.pop(f"calibration_{name}", None) for name in CALIBRATION_TENSORS}
     is_first_release = "replays" not in metadata
 
     cut = metadata["cut"]  # It is None for an ensemble that was made by `from_parts`.
@@ -70,12 +74,14 @@ def load(ensemble_class: Any, path: Path, net: nn.Module | tuple[nn.Module, nn.M
         raise ValueError(f"{path} was saved from another architecture: {str(error)[:500]}") from error
     ensemble._network_info.new_layer = metadata["new_layer"]
     ensemble._schema = Schema.from_json(metadata.get("meaning", {}))
+    ensemble._pixels = metadata.get("pixels", ensemble._pixels)
+    ensemble._seen = [SeenRows(metadata.get("seen", []))]
 
     if metadata.get("calibration"):
         if is_first_release and ensemble._network_info.ending in ("softmax", "sigmoid"):
             log.warning("%s was calibrated on probabilities that were taken for logits. Calibrate it again.", path)
         else:
-            ensemble._calibration = Calibration(**metadata["calibration"], scores=scores)
+            ensemble._calibration = Calibration(**metadata["calibration"], **conformal)
     return ensemble
 
 

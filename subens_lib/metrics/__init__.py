@@ -10,14 +10,8 @@ Example:
     0.693
 """
 
-from .confidence import (
-    accuracy_against_confidence,
-    apply_temperature,
-    conformal_threshold,
-    ece,
-    fit_temperature,
-    reliability,
-)
+from .confidence import accuracy_against_confidence, apply_temperature, ece, fit_temperature, reliability
+from .conformal import conformal_sets, conformal_threshold
 from .detection import aupr, auroc, fpr_at_95_tpr
 from .diversity import correlation, disagreement
 from .intervals import difference
@@ -34,6 +28,7 @@ __all__ = [
     "aupr",
     "auroc",
     "brier",
+    "conformal_sets",
     "conformal_threshold",
     "correlation",
     "coverage",

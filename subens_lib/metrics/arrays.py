@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data import schema
 from ..data.inputs import as_targets, as_tensor
 from ..support import checks
 
@@ -45,6 +46,11 @@ def probs(values: Any) -> Tensor:
 def probs_and_labels(values: Any, labels: Any) -> tuple[Tensor, Tensor]:
     """Return probabilities (N, C) in float64 and their labels (N,), both on the CPU."""
     tensor = probs(values).cpu().double()
+    classes, label_names = schema.of(values).classes, schema.of(labels).classes
+    if classes and label_names and set(label_names) <= set(classes):
+        # The labels come from a file that may number its classes in another way than the ensemble does.
+        positions = torch.tensor([classes.index(name) for name in label_names])
+        labels = positions[as_targets(labels, len(tensor), len(label_names), "labels")]
     return tensor, as_targets(labels, len(tensor), tensor.shape[1], "labels")
 
 

@@ -5,16 +5,15 @@ confidence of 80% are right 80% of the time, and likewise at every other confide
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..support import checks
 from . import arrays
-from .scores import nll
 
 THRESHOLDS = tuple(percent / 100 for percent in (*range(0, 100, 5), 97, 98, 99))
 
@@ -63,41 +62,25 @@ def fit_temperature(probs: Any, labels: Any) -> float:
 
     The search runs from 0.01 to 100. The result is 1 if no other temperature is better.
     """
+    probs, labels = arrays.probs_and_labels(probs, labels)
+    return best_temperature([(probs.log(), labels)])
+
+
+def best_temperature(chunks: Sequence[tuple[Tensor, Tensor]], smoothing: float = 0.0) -> float:
+    """Do the same for chunks of (log-probabilities, labels). `smoothing` is the share of labels taken to be random."""
     from scipy.optimize import minimize_scalar
 
-    probs, labels = arrays.probs_and_labels(probs, labels)
-    # No temperature changes a probability of zero, so those examples are left out.
-    usable = probs.gather(1, labels[:, None])[:, 0] > 0
-    log_probs = probs[usable].clamp(min=torch.finfo(probs.dtype).tiny).log()
-
     def loss(log_temperature: float) -> float:
-        return float(F.cross_entropy(log_probs / math.exp(log_temperature), labels[usable], reduction="sum"))
+        total = 0.0
+        for log_probs, labels in chunks:
+            # No temperature changes a probability of zero, so those examples are left out.
+            usable = log_probs.gather(1, labels[:, None])[:, 0] > -math.inf
+            scaled = log_probs[usable].double().clamp(min=-1e30) / math.exp(log_temperature)
+            total += float(F.cross_entropy(scaled, labels[usable], reduction="sum", label_smoothing=smoothing))
+        return total
 
-    best = math.exp(minimize_scalar(loss, bounds=(math.log(0.01), math.log(100)), method="bounded").x)
-    return best if nll(apply_temperature(probs, best), labels) < nll(probs, labels) else 1.0
-
-
-def conformal_rank(examples: int, level: float) -> int:
-    """Return the rank k that split conformal prediction uses, for this number of calibration examples.
-
-    With probability `level` or more, a new example is predicted no worse than the k-th best of them. If there are too
-    few of them for this level, k is larger than their number.
-    """
-    return max(1, math.ceil((examples + 1) * level - 1e-9))  # The margin absorbs the rounding of the product.
-
-
-def conformal_threshold(probs: Any, labels: Any, level: float = 0.95) -> float:
-    """Return the threshold t of split conformal prediction, from `probs` (N, C) and `labels` (N,) of a validation set.
-
-    For a new example, the set of classes `probs >= t` contains the label with probability `level` or more. The new
-    examples must be exchangeable with the validation set. If N is too small for this level, t is 0.
-    """
-    probs, labels = arrays.probs_and_labels(probs, labels)
-    rank = conformal_rank(len(probs), arrays.level(level))
-    if rank > len(probs):
-        return 0.0
-    label_probs = probs.gather(1, labels[:, None])[:, 0]
-    return float(label_probs.sort(descending=True).values[rank - 1])
+    best = minimize_scalar(loss, bounds=(math.log(0.01), math.log(100)), method="bounded")
+    return math.exp(best.x) if best.fun < loss(0.0) else 1.0
 
 
 def accuracy_against_confidence(

@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
@@ -12,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .locks import TORCH_STATE as TORCH_STATE
+
 CHUNK = 256
 """The number of examples in one forward pass outside training."""
-TORCH_STATE = threading.RLock()
-"""A lock for changing state that all threads share: torch's flags, its seed, and whatever `torch.fx` patches."""
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 

@@ -1,6 +1,5 @@
 """Checks the data that a user passes to `fit`, and hands it to the trainer."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,11 +7,12 @@ from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..data import inputs, streams
+from ..data import copies, inputs, streams
 from ..support import checks
 from ..support.runtime import FrozenModule, chunks, copied, seeded
 from .batches import StreamBatches, TensorBatches
@@ -21,8 +21,6 @@ from .methods import PLAIN, Method
 from .monitoring import History, Loss, ValidationBatches
 from .recipe import Recipe
 from .trainer import MemberToTrain, Trainer
-
-log = logging.getLogger("subens")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,8 @@ class DataSource:
 class Fitter:
     """Trains networks and heads on one checked training set, and collects their `history`.
 
-    Regression targets are standardised for training. `units` holds their mean and standard deviation.
+    Regression targets are standardised for training. `units` holds their mean and standard deviation. `seen`
+    remembers the training and validation rows.
     """
 
     def __init__(
@@ -62,13 +61,15 @@ class Fitter:
         self.loss = self.usual_loss if loss is None else _wrap_user_loss(loss, device)
         self.history: History = []
         self.stream: StreamBatches | None = None
+        self.validation: ValidationBatches | None
         with seeded(0):  # a loader draws from the caller's random state
             if data.y is None:
                 in_order = streams.as_loader(data.x, recipe.batch_size, shuffle=False)
-                sizes, y = streams.check_all(in_order, data.check)
+                sizes, y, hashes = streams.check_all(in_order, data.check)
             else:
                 sizes = []
                 x, y = data.check(data.x, data.y, 0)
+                hashes = copies.hash_rows(x, y)
             if len(y) < 2:
                 raise ValueError(f"the training set {'has one example' if len(y) else 'is empty'}: it needs at least 2")
             self.units = (float(y.mean()), float(y.std()) or 1.0) if regression else (0.0, 1.0)
@@ -76,7 +77,8 @@ class Fitter:
                 shuffled = streams.as_loader(data.x, recipe.batch_size, shuffle=True)
                 self.stream = StreamBatches(shuffled, partial(self._prepare, data.check), sizes, recipe, device)
                 x, y = next(streams.pairs(in_order, data.check))
-            self.validation = self._validation_batches(validation) if validation else None
+            self.validation, validation_hashes = self._validation_batches(validation) if validation else (None, None)
+        self.seen = copies.SeenRows.of(hashes, validation_hashes)
         if recipe.augments and x.ndim != 4:
             raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
         if not sizes and x.ndim == 2 and x.dtype == torch.float32 and getattr(data.x, "dtype", None) != torch.float32:
@@ -97,8 +99,8 @@ class Fitter:
         for _, group in groupby(members, lambda member: trainer.group(member.index)):
             self.history += trainer.train(list(group), self.loss)
 
-    def warn_if_guessing(self, trunk: nn.Module, heads: Sequence[nn.Module], units: Tensor | None) -> None:
-        """Warn if member 1, which `fit` kept, is little better than guessing. `units` are its regression units."""
+    def refuse_guessing(self, trunk: nn.Module, heads: Sequence[nn.Module], units: Tensor | None) -> None:
+        """Refuse a kept member 1 that only guesses where member 2 has learnt. `units` are its regression units."""
         batches = self.stream or TensorBatches(self.x, self.y, self.recipe)
         with seeded(0):
             sample = list(islice(batches.epoch(0, 0), math.ceil(256 / self.recipe.batch_size)))
@@ -116,28 +118,30 @@ class Fitter:
             # The skill is R squared: 0 for the best constant answer, and 1 for a perfect one.
             by_guessing = (truth - truth.mean(0)).square().sum()
             skills.append(float(1 - (found - truth).square().sum() / by_guessing) if by_guessing else 1.0)
-        if skills[0] < max(0.0, skills[-1] / 4):
-            log.warning(
-                "Member 1 was kept as it was, and does little better than guessing on this data. Its errors will "
-                'inflate the uncertainty. To train it too, on the same trunk, pass pretrained="trunk".'
+        if skills[0] < 0.05 and skills[-1] > 0.25:
+            raise ValueError(
+                "member 1 was to be kept as it is, but it does no better than guessing on this data, and would spoil "
+                'the ensemble. To train it too, on the same trunk, pass pretrained="trunk"'
             )
 
-    def _validation_batches(self, validation: DataSource) -> ValidationBatches:
+    def _validation_batches(self, validation: DataSource) -> tuple[ValidationBatches, np.ndarray]:
+        """Return the checked validation batches, and the hashes of their rows."""
         prepare = partial(self._prepare, validation.check)
         try:
             if validation.y is None:
                 loader = streams.as_loader(validation.x, self.recipe.batch_size, shuffle=False)
-                _, y = streams.check_all(loader, prepare)
+                _, y, hashes = streams.check_all(loader, validation.check)
                 batches: ValidationBatches = partial(streams.pairs, loader, prepare)
             else:
-                x, y = prepare(validation.x, validation.y, 0)
+                x, y = validation.check(validation.x, validation.y, 0)
+                hashes = copies.hash_rows(x, y)
                 size = max(self.recipe.batch_size, 1024 if x.ndim == 2 else 0)
-                batches = [(x[part], y[part]) for part in chunks(len(y), size)].copy
+                batches = [(x[part], self._standardised(y[part])) for part in chunks(len(y), size)].copy
         except ValueError as error:
             raise ValueError(f"validation: {error}") from error
         if not len(y):
             raise ValueError("validation is empty")
-        return batches
+        return batches, hashes
 
     def _prepare(self, check: streams.Check, x: Any, y: Any, row: int) -> tuple[Tensor, Tensor]:
         x, y = check(x, y, row)

@@ -39,7 +39,7 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
         for member in members:
             member.capture()
     except RuntimeError as error:
-        log.warning("%s cannot be captured as a CUDA graph (%s), so it trains the ordinary way.", runs[0].name, error)
+        log.info("%s cannot be captured as a CUDA graph (%s), so it trains the ordinary way.", runs[0].name, error)
         return False
     first = min(member.first_epoch for member in members)
     with loop.step_progress([run.name for run in runs], recipe.epochs * steps, first * steps) as bar:
@@ -68,7 +68,7 @@ class _CapturedMember:
         self.run = run
         self.batches = batches
         self.loss = loss
-        self.model = copied(run.model).train()
+        self.model = loop.for_training(copied(run.model))
         recipe, device = batches.recipe, batches.x.device
         total = recipe.epochs * len(batches)
         self.plan = batches.plan(run.seed, 0)

@@ -63,9 +63,7 @@ def train(
         layout = prefer_channels_last(model, next(batches.epoch(seed, 0))[0])
     optimiser = make_optimiser(model, recipe)
     first = checkpoint.restore(model, optimiser) if checkpoint else 0
-    model.train()
-    for layer in frozen_statistics(model):
-        layer.eval()
+    for_training(model)
     with step_progress(names, recipe.epochs * steps, first * steps) as bar:
         for epoch in range(first, recipe.epochs):
             # Each epoch has its own seed, so that a resumed run draws the same numbers as an uninterrupted one.
@@ -88,6 +86,14 @@ def train(
     if monitor:
         monitor.restore_best(model)
     finish(model)
+
+
+def for_training(model: nn.Module) -> nn.Module:
+    """Switch `model` to training mode, and return it. A frozen batch norm keeps its statistics."""
+    model.train()
+    for layer in frozen_statistics(model):
+        layer.eval()
+    return model
 
 
 def learn(

@@ -50,7 +50,7 @@ class Phases:
                 "remove that last function"
             )
         if ending in ("tanh", "hardtanh", "relu6"):
-            log.warning("The network ends in %s, which caps its confidence: remove that last function.", ending)
+            raise ValueError(f"the network ends in {ending}, which caps its confidence: remove that last function")
 
     def starting_points(self, trunk: nn.Module, first: nn.Module) -> tuple[nn.Module, nn.Module]:
         """Return copies of the trunk and of member 1's head. Only the weights to be trained require gradients."""

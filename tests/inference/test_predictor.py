@@ -1,6 +1,9 @@
 """`predict` against the plain forward pass."""
 
 import copy
+import multiprocessing
+import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -65,6 +68,12 @@ def test_heads_with_dropout_and_in_place_layers():
         lambda e: e.load_state_dict({name: t * 2 for name, t in e.state_dict().items()}),
         lambda e: e.train()(5 * torch.rand(64, 1, 8, 8)),
         lambda e: e.heads[0].register_forward_hook(lambda _, __, out: -out),
+        lambda e: e.heads[1].output.bias.data[2:3].add_(5),
+        lambda e: e.trunk.conv1[0].weight.data[1:].clamp_(-0.01, 0.01),
+        lambda e: e.trunk.conv1[2].running_mean.numpy()[1:].fill(3),
+        lambda e: setattr(e.trunk.conv1[2], "eps", 5.0),
+        lambda e: e.heads[1].output.weight.data[1:].neg_(),
+        lambda e: setattr(e.trunk.conv1[0].weight, "data", e.trunk.conv1[0].weight.data.transpose(2, 3)),
     ],
 )
 def test_prediction_notices_changes(net, change):
@@ -74,3 +83,61 @@ def test_prediction_notices_changes(net, change):
     change(ensemble)
     assert_predicts_plainly(ensemble.eval(), x)
     assert not torch.allclose(ensemble.predict(x).probs, before, atol=1e-4)
+
+
+class Scaled(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+        self.config, self.factors, self.mask = SimpleNamespace(scale=1.0), [1.0], torch.ones(6)[::2]
+
+    def forward(self, x):
+        return super().forward(x) * self.config.scale * self.factors[0] * self.mask
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: setattr(layer.config, "scale", 9.0),
+        lambda layer: layer.factors.insert(0, 9.0),
+        lambda layer: layer.mask.data[1:].fill_(9),
+        lambda layer: setattr(layer, "mask", torch.full((3,), 9.0)),
+    ],
+)
+def test_prediction_notices_changed_settings(change):
+    x = torch.randn(4, 3)
+    ensemble = SubEnsemble(Scaled(), "DE", 1, x)
+    ensemble.predict(x)
+    predictor = ensemble._predictor
+    assert ensemble.predict(x) and ensemble._predictor is predictor
+    change(ensemble.heads[0])
+    assert_predicts_plainly(ensemble, x)
+
+
+@pytest.mark.parametrize(("task", "huge"), [("classification", 3e38), ("regression", 3e38), ("regression", 1e25)])
+def test_a_finite_input_that_overflows_is_refused(task, huge):
+    x, net = torch.randn(2000, 50), models.mlp(50, 2)
+    ensemble = SubEnsemble(net, 1, 2, x, task=task)
+    x[1500] = huge
+    for call in (ensemble.predict, lambda x: ensemble.calibrate(x, torch.zeros(2000))):
+        with pytest.raises(ValueError, match="overflow in row 1500"):
+            call(x)
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_child_that_is_forked_during_a_prediction_can_predict():
+    x, entered, forked = torch.randn(4, 3), threading.Event(), threading.Event()
+    ensemble = SubEnsemble(nn.Linear(3, 3), "DE", 1, x)
+
+    def linger(*_):
+        entered.set()
+        forked.wait(0.3)
+
+    ensemble.heads[0].register_forward_hook(linger)
+    thread = threading.Thread(target=ensemble.predict, args=(x,))
+    thread.start()
+    entered.wait()
+    child = multiprocessing.get_context("fork").Process(target=ensemble.predict, args=(x,), daemon=True)
+    child.start()
+    forked.set(), thread.join(), child.join(30)
+    assert child.exitcode == 0

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from subens_lib import Recipe, SubEnsemble, models
+from subens_lib import Recipe, SubEnsemble, SubEnsembleRegressor, models
 from subens_lib.support import files
 
 
@@ -90,3 +90,37 @@ def test_a_changed_header_is_noticed(net):
     path.write_bytes(path.read_bytes().replace(b'seed\\": 11', b'seed\\": 12'))
     with pytest.raises(ValueError, match="damaged"):
         SubEnsemble.load(path, net)
+
+
+def test_a_float64_ensemble_is_exported_to_onnx(net):
+    runtime = pytest.importorskip("onnxruntime")
+    x, images = torch.randn(60, 3).double(), torch.rand(20, 1, 8, 8).double()
+    regressor = SubEnsembleRegressor(steps=5, hidden=(8, 8), random_state=0).fit(x.numpy(), 1e9 + x[:, 0].numpy())
+    rows = torch.randn(7, regressor.ensemble_._example.shape[1]).double()
+    classifier = SubEnsemble(net, 2, 2, images).double().calibrate(images, torch.arange(20) % 10, onward=0.5)
+    for ensemble, own in ((regressor.ensemble_, rows), (classifier, images)):
+        ensemble.export("e.onnx")
+        expected = vars(ensemble.predict(own))
+        found = runtime.InferenceSession("e.onnx").run(list(expected), {"x": own.numpy()})
+        torch.testing.assert_close([*map(torch.tensor, found)], [*expected.values()], atol=1e-4, rtol=0, equal_nan=True)
+
+
+class Squeezes(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x).squeeze()
+
+
+def test_an_export_takes_one_row_as_predict_does_and_holds_no_row_of_the_example():
+    runtime = pytest.importorskip("onnxruntime")
+    x = torch.randn(2, 4)
+    ensemble = SubEnsemble(Squeezes(4, 3), "DE", 1, x)
+    ensemble.export("e.pt2"), ensemble.export("e.onnx"), ensemble.save("e.safetensors")
+    for rows in (x[:1], x):
+        found = runtime.InferenceSession("e.onnx").run(["probs"], {"x": rows.numpy()})[0]
+        both = [torch.tensor(found), torch.export.load("e.pt2").module()(rows)[0]]
+        torch.testing.assert_close(both, [ensemble.predict(rows).probs] * 2)
+    with zipfile.ZipFile("e.pt2") as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    content += Path("e.onnx").read_bytes() + Path("e.safetensors").read_bytes()
+    assert ensemble.heads[0].bias.detach().numpy().tobytes() in content
+    assert not any(value.numpy().tobytes() in content for value in x.flatten())

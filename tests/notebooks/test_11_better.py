@@ -15,7 +15,7 @@ def test_the_published_page():
     # The page says that its `predict` does what the library does.
     svhn = page.names["study"].outputs()
     for onward in (0.2, 1.0):
-        library = Calibration.fit(svhn.logits("DE", "validation")[:3], svhn.labels("validation"), onward)
+        library = Calibration.fit([(svhn.logits("DE", "validation")[:3].double(), svhn.labels("validation"))], onward)
         expected = library.apply(svhn.logits("DE", "ood")[:3].double()).probs
         torch.testing.assert_close(page.names["predict"](svhn, "DE", [0, 1, 2], onward)["ood"], expected)
 

@@ -88,6 +88,13 @@ def test_the_graph_step_equals_the_plain_loop(digits, device):
         )
 
 
+def test_the_graph_step_leaves_a_frozen_batch_norm_alone(net, digits):
+    frozen, free = net.conv1[2].requires_grad_(False), net.conv2[2]
+    before = snapshot(frozen), snapshot(free)
+    assert graphs.train_together([graphs.Run(net, 0, "a")], TensorBatches(*digits[:2], Recipe(1)), cross_entropy)
+    assert same(snapshot(frozen), before[0]) and not torch.equal(free.running_mean, before[1]["running_mean"])
+
+
 def test_a_random_network_is_left_to_the_ordinary_way(digits):
     model = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, 10))
     before = snapshot(model)
