@@ -52,7 +52,7 @@ def measure(members: int = 15, batches: Sequence[int] = (1, 128), seconds: float
     return pd.DataFrame(rows)
 
 
-def checking(members: int = 5, batches: Sequence[int] = (1, 64), seconds: float = 10) -> pd.DataFrame:
+def checking(members: int = 5, batches: Sequence[int] = (1, 32), seconds: float = 10) -> pd.DataFrame:
     """What `predict` spends on checking that the weights have not changed. Each time is the least of all rounds."""
     rows = []
     for name, (build, cut, size) in CHECKED.items():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import ShuffleSplit
 
 from subens_lib import metrics, models
@@ -40,39 +40,45 @@ def regressor(splits: int = 20, steps: int | None = None) -> pd.DataFrame:
 
 
 def coverage(splits: int = 20, lengths: tuple[int, ...] = (2, 30, 1000)) -> pd.DataFrame:
-    """90% sets and intervals. 400 rows train once, and the others are split again and again to calibrate and test."""
+    """90% sets and intervals. Some rows train once, and the others are split again and again to calibrate and test."""
     digits, concrete, rows = load_digits(), _table("concrete"), []
     assert concrete.y is not None
-    sets = {
-        "digits": (torch.tensor(digits.data).float(), torch.tensor(digits.target)),
-        "concrete": (concrete.x, concrete.y),
+    rare_x, rare_y = make_classification(20_000, weights=[0.99], flip_y=0, random_state=0)
+    tables = {
+        "digits": (torch.tensor(digits.data).float(), torch.tensor(digits.target), 400),
+        "imbalanced": (torch.tensor(rare_x).float(), torch.tensor(rare_y), 2000),
+        "concrete": (concrete.x, concrete.y, 400),
     }
-    for name, (x, y) in sets.items():
-        order, task = (
-            np.random.default_rng(0).permutation(len(y)),
-            "regression" if y.is_floating_point() else "classification",
-        )
-        (x, x_held), (y, y_held) = x[order].tensor_split([400]), y[order].tensor_split([400])
+    for name, (x, y, training_rows) in tables.items():
+        order = np.random.default_rng(0).permutation(len(y))
+        x, x_held = x[order].tensor_split([training_rows])
+        y, y_held = y[order].tensor_split([training_rows])
+        task = "regression" if y.is_floating_point() else "classification"
         for epochs in lengths:
             with seeded(0):
-                net = models.mlp(x.shape[1], 2 if task == "regression" else 10, standardise=x)
+                net = models.mlp(x.shape[1], 2 if task == "regression" else int(y.max()) + 1, standardise=x)
             ensemble = SubEnsemble(net, 2, 5, x, task=task).fit(x, y, recipe=Recipe(epochs, 64), device="cpu")
-            before, shares = _covered(ensemble.predict(x_held), y_held, conformal=False), []
+            row = {"data": name, "epochs": epochs}
+            if task == "regression":
+                before = ensemble.predict(x_held)
+                row["uncalibrated_pct"] = 100 * metrics.coverage(before.mean, before.variance, y_held, 0.9)
+            scores = []
             for own, test in ShuffleSplit(splits, test_size=0.5, random_state=0).split(x_held):
-                found = ensemble.calibrate(x_held[own], y_held[own]).predict(x_held[test])
-                shares.append(_covered(found, y_held[test], conformal=True))
-            rows.append({"data": name, "epochs": epochs, "uncalibrated_pct": before, "conformal_pct": np.mean(shares)})
+                prediction = ensemble.calibrate(x_held[own], y_held[own]).predict(x_held[test])
+                scores.append(_conformal_scores(prediction, y_held[test]))
+            rows.append(row | pd.DataFrame(scores).mean().to_dict())
     return pd.DataFrame(rows)
 
 
-def _covered(found: Any, y: torch.Tensor, conformal: bool) -> float:
-    """Before calibration, only regression has an interval: that of a Gaussian."""
-    if not conformal:
-        return 100 * metrics.coverage(found.mean, found.variance, y, 0.9) if y.is_floating_point() else np.nan
-    if not y.is_floating_point():
-        return 100 * float(found.sets(0.9)[torch.arange(len(y)), y].double().mean())
-    low, high = found.interval(0.9)
-    return 100 * float(((low <= y) & (y <= high)).double().mean())
+def _conformal_scores(prediction: Any, y: torch.Tensor) -> dict[str, float]:
+    """The coverage in percent. For sets, also their mean size and the coverage of each class."""
+    if y.is_floating_point():
+        low, high = prediction.interval(0.9)
+        return {"conformal_pct": 100 * float(((low <= y) & (y <= high)).double().mean())}
+    sets = prediction.sets(0.9).double()
+    covered = 100 * sets[torch.arange(len(y)), y]
+    by_class = {f"class_{label}_pct": float(covered[y == label].mean()) for label in y.unique().tolist()}
+    return {"conformal_pct": float(covered.mean()), "set_size": float(sets.sum(1).mean()), **by_class}
 
 
 def _table(name: str) -> Table:

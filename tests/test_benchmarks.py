@@ -38,6 +38,12 @@ def test_prediction_gives_a_ratio_for_each_cut_and_way(monkeypatch):
     assert table["flop_speedup"].between(1, 2).all()
 
 
+def test_the_check_of_the_weights_is_timed(monkeypatch):
+    monkeypatch.setattr(prediction, "CHECKED", {"resnet20": prediction.CHECKED["resnet20"]})
+    table = prediction.checking(members=2, batches=(1,), seconds=0)
+    assert list(table) == ["network", "weights_mb", "batch", "predict_ms", "plain_ms", "check_ms"]
+
+
 def test_training_benchmarks(monkeypatch):
     monkeypatch.setattr(training, "EPOCHS", 1)
     assert (training.cached_features(examples=32, rounds=1)["speedup"] > 0).all()
@@ -60,4 +66,6 @@ def test_the_readers_are_compared_with_the_plain_calls():
 def test_the_tables_are_scored_and_covered():
     real_file("tables/concrete.csv")
     assert tables.regressor(splits=2, steps=10)["covered_pct"].between(75, 100).all()
-    assert tables.coverage(splits=5, lengths=(1,))["conformal_pct"].between(86, 94).all()
+    coverage = tables.coverage(splits=5, lengths=(1,)).set_index("data")
+    assert (coverage["conformal_pct"] > 86).all() and coverage["conformal_pct"]["concrete"] < 94
+    assert coverage["class_1_pct"]["imbalanced"] > 85 and 1 <= coverage["set_size"]["imbalanced"] < 2

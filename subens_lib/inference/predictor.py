@@ -25,6 +25,8 @@ CHUNK_TEXTS = 32
 """The number of rows in one chunk of a mapping. A count of tokens would say little about the memory that it needs."""
 STACKED_UP_TO = 8
 """The largest batch at which grouped convolutions beat a loop over the heads."""
+STACKED_WEIGHTS = 5_000_000
+"""The most weights in a head with convolutions that is stacked. For a larger head, the loop is faster."""
 ExitRule = Callable[[Tensor], Tensor]
 """Maps member 1's logits (N, C) to whether each input (N,) needs the other heads."""
 
@@ -88,6 +90,7 @@ class Predictor:
         self.trunk, self.layout, self.features = fast_copy(trunk, rows, self.device)
         copies, layouts, _ = zip(*(fast_copy(head, self.features, self.device) for head in heads), strict=True)
         self.convolves = any(weight.ndim > 2 for weight in heads[0].parameters())
+        self.head_weights = sum(weight.numel() for weight in heads[0].parameters())
         if len(set(layouts)) == 1:
             self.heads = list(copies)
             self.head_layout = layouts[0]
@@ -107,7 +110,8 @@ class Predictor:
 
     def _run_heads(self, features: Tensor, start: int) -> Tensor:
         """Return the outputs of the heads from index `start` on."""
-        if (len(features) <= STACKED_UP_TO or not self.convolves) and self.stacked is not None:
+        is_small = len(features) <= STACKED_UP_TO and self.head_weights <= STACKED_WEIGHTS
+        if (is_small or not self.convolves) and self.stacked is not None:
             return _by_member(self.stacked(features), len(self.heads))[start:]
         return torch.stack([head(features.clone()) for head in self.heads[start:]])
 

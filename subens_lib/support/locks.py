@@ -9,6 +9,8 @@ import threading
 from typing import Any
 from weakref import WeakSet
 
+import torch
+
 TORCH_STATE = threading.RLock()
 """A lock for changing state that all threads share: torch's flags, its seed, and whatever `torch.fx` patches."""
 _locks: WeakSet[Any] = WeakSet()
@@ -39,5 +41,12 @@ def _release_all() -> None:
     _forking.release()
 
 
+def _start_child() -> None:
+    _release_all()
+    if _locks:
+        # The child also lacks torch's own worker threads, and would wait for them for ever.
+        torch.set_num_threads(1)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_start_child)

@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -125,9 +126,11 @@ def test_a_finite_input_that_overflows_is_refused(task, huge):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*multi-threaded")
-def test_a_child_that_is_forked_during_a_prediction_can_predict():
-    x, entered, forked = torch.randn(4, 3), threading.Event(), threading.Event()
-    ensemble = SubEnsemble(nn.Linear(3, 3), "DE", 1, x)
+def test_a_child_that_is_forked_during_a_prediction_can_predict(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)  # The child has none of torch's worker threads either.
+    x, entered, forked = torch.randn(1000, 300).tanh(), threading.Event(), threading.Event()
+    ensemble = SubEnsemble(nn.Linear(300, 3), "DE", 1, x)
 
     def linger(*_):
         entered.set()
