@@ -256,8 +256,8 @@ def test_a_network_that_squeezes_takes_any_number_of_rows(rows):
     x, y = separable(rows=1026)
     ensemble = SubEnsemble(net, "b", 2, x[:1]).fit(x[:257], y[:257], recipe=BRIEF)
     torch.testing.assert_close(ensemble.predict(x[:rows]).probs, ensemble(x).softmax(-1).mean(0)[:rows])
-    ensemble.calibrate(x[:100], y[:100], onward=0.01)
-    assert (~ensemble.predict(x[:100]).exited).sum() == 1
+    ensemble.calibrate(x[-100:], y[-100:], onward=0.01)
+    assert (~ensemble.predict(x[-100:]).exited).sum() == 1
 
 
 def test_a_network_that_mixes_its_rows_gets_the_whole_batch():
