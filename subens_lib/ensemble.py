@@ -19,6 +19,7 @@ from .data.named import each
 from .data.schema import Schema
 from .inference import exporting, predictions, saving
 from .inference.calibration import Calibration
+from .inference.novelty import TrainingRange
 from .inference.predictor import ExitRule, Predictor, can_copy
 from .inference.snapshots import Snapshot
 from .metrics.pooling import Classified, Regressed, classify
@@ -102,6 +103,7 @@ class SubEnsemble(nn.Module):
         self._rows = inputs.as_example(example, net)  # A few rows of the example. Read them through `_example`.
         self._in_bytes = inputs.holds_bytes(example)
         self._pixels = "bytes" if self._in_bytes else None  # The scale of the training images.
+        self._range: TrainingRange | None = None  # Where the training rows lie, if they came from a table.
         self._seen: list[copies.SeenRows] = []  # The rows of each call of `fit`, which must not calibrate.
 
         self.trunk, first_head, self._network_info = preparation.prepare_network(
@@ -237,13 +239,18 @@ class SubEnsemble(nn.Module):
         if validation is not None:
             held_out = self._source(names, *unpacked(*streams.as_pair(validation)), pixels)
         device = device_for(nn.Sequential(trunk, first_head), self._example, pick_device(device))
-        fitting = Fitter(self._source(names, x, y), regression, recipe, device, held_out, patience, loss)
+        source = self._source(names, x, y)
+        fitting = Fitter(source, regression, recipe, device, held_out, patience, loss)
 
         seeds = self._seeds(self.members)
         new_heads = [first_head, *plan.other_heads(self.trunk, self.heads[0], self._example, seeds[1:], self._init)]
         plan.train(fitting, trunk, new_heads, seeds)
         if keeps_first and self.members > 1 and not self._network_info.may_guess:
             fitting.refuse_guessing(trunk, new_heads, self.units[0].cpu() if regression else None)
+        training_range = None
+        if names.encoding:
+            rows, targets = streams.draw(source.x, source.y, source.check, 200_000, self.seed)[0]
+            training_range = TrainingRange.learn(rows, targets, names.encoding, names.encoding.empty_row())
 
         with self._lock:
             for module, trained in zip((self.trunk, *self.heads), (trunk, *new_heads), strict=True):
@@ -254,6 +261,7 @@ class SubEnsemble(nn.Module):
                 self.units = torch.cat([first_units, units.expand(self.members - 1, 2)])
             self.history = pd.DataFrame(fitting.history, columns=monitoring.COLUMNS)
             self._schema = names
+            self._range = training_range
             self._pixels = pixels or self._pixels
             self._seen = [*self._seen, fitting.seen]
             self._calibration = None
@@ -286,7 +294,7 @@ class SubEnsemble(nn.Module):
             held_out = self._unseen_outputs(streams.pairs(loader, source.check))
             if self.task == "regression":
                 pooled = [(predictions.regress(outputs, self.units.cpu()), targets) for outputs, targets in held_out]
-                regressed = predictions.join([chunk for chunk, _ in pooled], None, None, [])
+                regressed = predictions.join([chunk for chunk, _ in pooled])
                 self._calibration = Calibration.fit_regression(regressed, torch.cat([y for _, y in pooled]))
             else:
                 self._calibration = Calibration.fit(held_out, float(onward))
@@ -296,6 +304,7 @@ class SubEnsemble(nn.Module):
         """Return the pooled prediction and its uncertainty, for N inputs `x` in any form that `fit` takes.
 
         It runs in eval mode and without gradients, a chunk of rows at a time. Any number of threads may call it.
+        After training on a table from `read_csv`, a row that is unlike the training rows gets more uncertainty.
 
         Returns:
             For C classes, an object with `probs` (N, C), `entropy` (N,), `mutual_information` (N,) and a list of
@@ -308,17 +317,23 @@ class SubEnsemble(nn.Module):
         exit_rule = None
         if calibration and calibration.threshold is not None:
             exit_rule = calibration.needs_all_heads
-        pooled, log_probs, row = [], [], 0
+        pooled, log_probs, novelties, row = [], [], [], 0
         for batch in self._matcher(self._schema, schema.of(x), self._pixels).batches(x):
             inputs.check_finite(batch, "x", row)
             for outputs in self._outputs_by_chunk(batch, row, exit_rule):
                 pooled.append(self._pool(outputs, calibration))
                 if calibration and self.task == "classification":
                     log_probs.append(calibration.log_probs(outputs))
+            if self._range:
+                novelties += [self._range.novelty(rows) for rows in batch.split(10_000)]
             row += len(batch)
         if not pooled:
             raise ValueError("x is empty")
-        return predictions.join(pooled, self.classes, calibration, log_probs)
+        joined = predictions.join(pooled)
+        novelty = torch.cat(novelties) if novelties else None
+        if self._range and novelty is not None and novelty.any():
+            joined = self._range.add_doubt(joined, novelty)
+        return predictions.finish(joined, self.classes, calibration, log_probs, novelty)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights, settings, names and calibration to a safetensors file at `path`, for `load` to read.

@@ -21,8 +21,7 @@ from .data.cells import Cells, Notation
 from .data.features import Features
 from .ensemble import SubEnsemble
 from .inference.novelty import TrainingRange
-from .metrics import arrays
-from .metrics.confidence import conformal_rank
+from .metrics.conformal import rows_needed
 from .metrics.pooling import mean_and_variance
 from .support import checks
 from .support.runtime import TORCH_STATE, seeded
@@ -170,7 +169,7 @@ class _Estimator(BaseEstimator):
                 "with a larger calibration_fraction"
             )
         groups = self.calibration_groups_
-        if level is not None and groups and conformal_rank(groups, arrays.level(level)) > groups:
+        if level is not None and groups and groups < rows_needed(level):
             raise ValueError(
                 f"only {groups} groups were kept for calibration, which is enough for a level of up to "
                 f"{math.floor(100 * groups / (groups + 1)) / 100}. Use more groups, or a larger calibration_fraction"

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .data.inputs import as_tensor, check_finite
+from .data.inputs import as_tensor, check_finite, is_constant
 from .support import checks
 
 __all__ = ["digits_cnn", "mlp", "mnist_cnn", "resnet20", "svhn_vgg", "toy_mlp"]
@@ -126,15 +126,6 @@ def with_saved_standardisation(net: nn.Module, saved: Mapping[str, Tensor]) -> n
     whole = nn.Sequential(OrderedDict(standardise=first, **dict(net.named_children())))
     whole.subens_init = _glorot
     return whole
-
-
-def is_constant(spread: Any, centre: Any) -> Any:
-    """Tell for each column whether its `spread` is only the rounding of float32 near its `centre`.
-
-    Such a column must not be divided by its spread, or a change in its last digit would outweigh all other columns.
-    The arguments and the result are tensors or NumPy arrays, with one value for each column.
-    """
-    return spread <= 4 * torch.finfo(torch.float32).eps * abs(centre)
 
 
 class _Standardise(nn.Module):

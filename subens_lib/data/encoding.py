@@ -1,6 +1,7 @@
 """Turns a table into numbers, for `read_csv` and the estimators. The encoding can be saved and applied to new rows."""
 
 import logging
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -37,6 +38,8 @@ class Column:
     """The values of a text column that each get a column of 0 and 1."""
     time_format: str | None = None
     cycles: tuple[str, ...] = ()
+    offset: float = 0.0
+    """What is subtracted from numbers, such as 1.7e9 + 100 x, that vary only in digits that float32 lacks."""
 
     @property
     def names(self) -> list[str]:
@@ -44,6 +47,13 @@ class Column:
             return [f"{self.name} = {value}" if value else f"{self.name} is empty" for value in self.values]
         added = ["is empty"] * self.marks_empty + [name for cycle in self.cycles for name in dates.CYCLES[cycle]]
         return [self.name, *(f"{self.name} {name}" for name in added)]
+
+    def reads_like(self, other: Self) -> bool:
+        """Whether the cells from which this encoding was chosen get the same numbers from `other`."""
+        if self.fill is None or other.fill is None:
+            return True  # The names of the encoded columns tell the rest.
+        same_fill = not self.marks_empty or math.isclose(self.fill, other.fill, rel_tol=1e-3, abs_tol=1e-3)
+        return same_fill and self.offset == other.offset and bool(self.time_format) == bool(other.time_format)
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,7 @@ class Encoding:
                 own[found >= 0, found[found >= 0]] = 1
                 continue
             values = _quantities(cells, column.time_format, self.notation, source)
-            own[:, 0] = np.where(np.isnan(values), column.fill, values)
+            own[:, 0] = np.where(np.isnan(values), column.fill, values - column.offset)
             if column.marks_empty:
                 own[:, 1] = np.isnan(values)
             if column.cycles:
@@ -185,7 +195,11 @@ def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool, mo
     if not len(filled):
         return Column(name)
     cycles = dates.cycles_of(filled) if time_format not in (None, dates.DURATION) else ()
-    return Column(name, _beside_the_median(filled), len(filled) < len(values), (), time_format, cycles)
+    offset = 0.0
+    if np.ptp(filled) < 1e-5 * abs(filled[0]) and len(np.unique(filled)) > MIN_ROWS:
+        offset = float(filled.mean())
+    fill = _beside_the_median(filled - offset)
+    return Column(name, fill, len(filled) < len(values), (), time_format, cycles, offset)
 
 
 def _quantities(column: pd.Series, time_format: str | None, notation: Notation, source: str) -> np.ndarray:

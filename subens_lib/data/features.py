@@ -5,6 +5,7 @@ import pandas as pd
 
 from .cells import Cells, Notation
 from .encoding import Encoding, repeated_values
+from .inputs import is_constant
 
 MAX_VALUES = 255
 """The most values of a text column that get a column each. A text column with more is called large."""
@@ -88,7 +89,4 @@ def _centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     quartile_range = upper_quartile - lower_quartile
     # The quartiles of a Gaussian lie 1.35 standard deviations apart.
     scale = np.where(quartile_range > 1e-6 * full_range, quartile_range / 1.35, full_range / 2)
-    # A column that varies only by rounding is constant. But a time can have many real values in so small a range.
-    is_constant = full_range <= 4 * np.finfo(np.float32).eps * np.abs(median)
-    is_constant[is_constant] = [len(np.unique(column)) <= 5 for column in x.T[is_constant]]
-    return median, np.where(is_constant, 1e6 * (np.abs(median) + 1), scale)
+    return median, np.where(is_constant(full_range, median), 1e6 * (np.abs(median) + 1), scale)

@@ -127,7 +127,16 @@ def like_example(x: Any, example: Tensor) -> Any:
     return x if x.dtype == torch.uint8 and x.ndim == 4 and example.dtype == torch.float32 else _cast(x, example)
 
 
-def warn_of_lost_digits(rows: Any, name: str) -> None:
+def is_constant(spread: Any, centre: Any) -> Any:
+    """Tell for each column whether its `spread` is only the rounding of float32 near its `centre`.
+
+    Such a column must not be divided by its spread, or a change in its last digit would outweigh all other columns.
+    The arguments and the result are tensors or NumPy arrays, with one value for each column.
+    """
+    return spread <= 4 * torch.finfo(torch.float32).eps * abs(centre)
+
+
+def check_digits(rows: Any, name: str) -> None:
     """Refuse a column, such as 1.7e9 + 100 x, that varies only beyond the seven digits that float32 keeps."""
     spacing = max(1, len(rows) // 10_000)
     if isinstance(rows, pd.DataFrame):

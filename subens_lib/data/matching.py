@@ -82,9 +82,9 @@ class DataMatcher:
         if known.encoding and given.encoding:
             ours = {column.name: column for column in known.encoding.columns}
             for column in given.encoding.columns:
-                if column.marks_empty and ours.get(column.name, column) != column:
+                if column.name in ours and not column.reads_like(ours[column.name]):
                     raise ValueError(
-                        f"the empty cells of {column.name!r} were filled in another way than in training: "
+                        f"the column {column.name!r} was turned into numbers in another way than in training: "
                         "read the file with read_csv(path, like=the training table)"
                     )
 

@@ -39,8 +39,12 @@ class Schema:
         encoding = Encoding.from_json(saved["encoding"]) if "encoding" in saved else None
         return cls(saved.get("columns"), encoding, saved.get("reading"), saved.get("classes"))
 
-    def attach(self, tensor: Tensor) -> Tensor:
-        """Return `tensor` with these names on it. A selection of its rows keeps them."""
+    def attach(self, tensor: Tensor) -> None:
+        """Store these names on `tensor` as plain values, which `torch.load` accepts."""
+        vars(tensor)[_TAG] = self.to_json()
+
+    def named(self, tensor: Tensor) -> Tensor:
+        """Return a view of `tensor` that has these names, and hands them on to selections of its rows."""
         return _Named.of(tensor, self.to_json())
 
 

@@ -15,7 +15,6 @@ from . import schema, targets
 from .cells import Cells
 from .csv_files import CsvFile
 from .encoding import Encoding
-from .inputs import warn_of_lost_digits
 from .schema import Schema
 
 _CARRIED = (
@@ -139,7 +138,6 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
         classes = targets.classes_of(frame[target], is_exact, as_numbers=not is_exact)
     frame, y = targets.split_off(frame, frame.pop(target), classes, file.notation, source)
     encoding = Encoding.learn(frame, file.notation, source, file.declared_text)
-    warn_of_lost_digits(frame, source)
     carried = {key: value for key, value in options.items() if key in _CARRIED and isinstance(value, str | bool | list)}
     known = Schema(encoding.names, encoding, {"target": target, "options": carried}, classes)
     return _table(frame, y, known, file)
@@ -173,6 +171,6 @@ def _target(file: CsvFile, name: str) -> str:
 def _table(frame: pd.DataFrame, y: np.ndarray | None, known: Schema, file: CsvFile) -> Table:
     assert known.encoding is not None
     encoded = replace(known.encoding, notation=file.notation).apply(frame, str(file.path), np.float32)
-    x = replace(known, classes=None).attach(torch.from_numpy(encoded))
-    labels = None if y is None else Schema(classes=known.classes).attach(torch.tensor(y))
+    x = replace(known, classes=None).named(torch.from_numpy(encoded))
+    labels = None if y is None else Schema(classes=known.classes).named(torch.tensor(y))
     return Table(x, labels, known.encoding.names, known.classes, frame, known, file)

@@ -36,7 +36,7 @@ class _Program(nn.Module):
             not is_onnx and example.ndim == 4 and example.dtype == torch.float32 and ensemble._pixels != "large"
         )
         self.takes_one_row = ensemble._network_info.takes_one_row
-        self.pool = partial(ensemble._pool, calibration=ensemble._calibration)
+        self.pool = partial(_pooled, ensemble, ensemble._calibration)
         # ONNX Runtime lacks many operations in float64. So the network runs in float32, between two casts.
         self.is_cast = is_onnx and next(ensemble.heads.parameters()).dtype == torch.float64
         if self.is_cast:
@@ -53,6 +53,7 @@ class _Program(nn.Module):
             is_bytes = x[:1, :1, :1, :1] * 0 + 255 + 1 == 0
             x = x / (1 + 254 * is_bytes)
         x = NamedTensors(x) if isinstance(x, dict) else as_input(x)
+        rows_as_given = x
         if self.is_cast:
             x = each(x, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
         if self.takes_one_row:
@@ -62,8 +63,14 @@ class _Program(nn.Module):
             rows = next(iter(tensors_of(x).values())).shape[0]
             doubled = x[torch.arange(rows + 1 // rows).clamp(max=rows - 1)]
             outputs = self.run_members(doubled)[:, torch.arange(rows)]
-        tensors = vars(self.pool(outputs)).values()
+        tensors = vars(self.pool(rows_as_given, outputs)).values()
         return tuple(own.double() if self.is_cast and own.is_floating_point() else own for own in tensors)
+
+
+def _pooled(ensemble: Any, calibration: Any, x: Tensor, outputs: Tensor) -> object:
+    """Pool the members' `outputs` for the inputs `x`, as `predict` does."""
+    pooled = ensemble._pool(outputs, calibration)
+    return ensemble._range.add_doubt(pooled, ensemble._range.novelty(x)) if ensemble._range else pooled
 
 
 def export(ensemble: Any, path: Path) -> None:
@@ -76,7 +83,8 @@ def export(ensemble: Any, path: Path) -> None:
     example, calibration, metadata = ensemble._example, ensemble._calibration, ensemble._schema.to_json()
 
     def plain(x: Tensor) -> object:
-        return ensemble._pool(ensemble._each_member(as_input(like_example(x, example))), calibration)
+        x = as_input(like_example(x, example))
+        return _pooled(ensemble, calibration, x, ensemble._each_member(x))
 
     samples = probe_inputs(example)
     if ensemble._in_bytes and kind == ".onnx":

@@ -15,10 +15,11 @@ class _Prediction:
     """Holds what a prediction needs besides its pooled tensors."""
 
     # These are slots, so that `vars(prediction)` has only the pooled tensors, which are the outputs of an export.
-    __slots__ = ("_calibration", "_logs", "classes")
+    __slots__ = ("_calibration", "_logs", "_novelty", "classes")
     classes: list[str] | None
     _calibration: Calibration | None
     _logs: Tensor | None  # The pooled log-probabilities, before the temperature.
+    _novelty: Tensor | None  # How unlike the training rows of a table each row is, from 0 to 1.
 
     def _scores(self, level: float) -> tuple[Tensor, Tensor | None]:
         """Return the conformal scores of the calibration rows and their labels, if they are enough for `level`."""
@@ -65,7 +66,10 @@ class Classification(_Prediction, Classified):
         limits: Tensor | float = conformal.score_limit(scores, level)
         if labels is not None:
             limits = conformal.class_limits(scores, labels, self._logs.shape[1], level)
-        return conformal.sets_within(self._logs, limits).to(self.probs.device)
+        sets = conformal.sets_within(self._logs, limits)
+        if self._novelty is not None:
+            sets[self._novelty > 1 - level] = True
+        return sets.to(self.probs.device)
 
 
 class CascadedClassification(Classification, Cascaded):
@@ -94,13 +98,24 @@ class Regression(_Prediction, Regressed):
         return self.mean - half_width, self.mean + half_width
 
 
-def join(chunks: list[Any], classes: list[str] | None, calibration: Calibration | None, log_probs: list[Tensor]) -> Any:
-    """Join the pooled predictions of several chunks of rows into the object that `predict` returns."""
-    kind = {Classified: Classification, Cascaded: CascadedClassification, Regressed: Regression}[type(chunks[0])]
-    tensors = vars(chunks[0])
-    if len(chunks) > 1:
-        tensors = {name: torch.cat([getattr(chunk, name) for chunk in chunks]) for name in tensors}
-    prediction = kind(**tensors)
+def join(chunks: list[Any]) -> Any:
+    """Join the pooled predictions of several chunks of rows."""
+    if len(chunks) == 1:
+        return chunks[0]
+    return type(chunks[0])(**{name: torch.cat([getattr(chunk, name) for chunk in chunks]) for name in vars(chunks[0])})
+
+
+def finish(
+    pooled: Any,
+    classes: list[str] | None,
+    calibration: Calibration | None,
+    log_probs: list[Tensor],
+    novelty: Tensor | None,
+) -> Any:
+    """Turn a pooled prediction into the object that `predict` returns."""
+    kind = {Classified: Classification, Cascaded: CascadedClassification, Regressed: Regression}[type(pooled)]
+    prediction = kind(**vars(pooled))
+    prediction._novelty = novelty
     prediction.classes = classes
     if classes:
         Schema(classes=classes).attach(prediction.probs)  # The metrics then match named labels to these columns.

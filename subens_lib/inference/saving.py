@@ -21,7 +21,9 @@ from ..data.named import NamedTensors
 from ..data.schema import Schema
 from ..support import files
 from .calibration import Calibration
+from .novelty import TrainingRange
 
+RANGE_PREFIX = "training_range."
 CALIBRATION_TENSORS = ("scores", "labels")
 log = logging.getLogger("subens")
 
@@ -32,6 +34,8 @@ def save(ensemble: Any, path: Path) -> None:
     for name in CALIBRATION_TENSORS:
         if getattr(calibration, name, None) is not None:
             tensors[f"calibration_{name}"] = getattr(calibration, name)
+    if ensemble._range:
+        tensors |= {f"{RANGE_PREFIX}{name}": tensor for name, tensor in vars(ensemble._range).items()}
     metadata = {
         "cut": ensemble.cut,
         "settings": {name: getattr(ensemble, name) for name in ("members", "task", "seed", "num_classes")},
@@ -51,6 +55,7 @@ def load(ensemble_class: Any, path: Path, net: nn.Module | tuple[nn.Module, nn.M
     if "settings" not in metadata:
         raise ValueError(f"{path} was not written by SubEnsemble.save")
     conformal: Any = {name: tensors.pop(f"calibration_{name}", None) for name in CALIBRATION_TENSORS}
+    limits = {key.removeprefix(RANGE_PREFIX): tensors.pop(key) for key in list(tensors) if key.startswith(RANGE_PREFIX)}
     is_first_release = "replays" not in metadata
 
     cut = metadata["cut"]  # It is None for an ensemble that was made by `from_parts`.
@@ -75,6 +80,7 @@ def load(ensemble_class: Any, path: Path, net: nn.Module | tuple[nn.Module, nn.M
     ensemble._network_info.new_layer = metadata["new_layer"]
     ensemble._schema = Schema.from_json(metadata.get("meaning", {}))
     ensemble._pixels = metadata.get("pixels", ensemble._pixels)
+    ensemble._range = TrainingRange(**limits) if limits else None
     ensemble._seen = [SeenRows(metadata.get("seen", []))]
 
     if metadata.get("calibration"):

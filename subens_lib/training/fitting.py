@@ -82,7 +82,7 @@ class Fitter:
         if recipe.augments and x.ndim != 4:
             raise ValueError(f"flip and shift need images, (N, C, H, W), but x has shape {tuple(x.shape)}")
         if not sizes and x.ndim == 2 and x.dtype == torch.float32 and getattr(data.x, "dtype", None) != torch.float32:
-            inputs.warn_of_lost_digits(data.x, "x")
+            inputs.check_digits(data.x, "x")
         self.x, self.y = x, self._standardised(y)
 
     def train_network(self, net: nn.Module, seed: int, name: str, method: Method = PLAIN) -> None:

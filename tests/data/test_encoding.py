@@ -66,6 +66,10 @@ def test_the_spellings_of_a_category(encoded, values, counts):
     assert encoded(values * 5).sum().to_dict() == {f"c {name}": count for name, count in counts.items()}
 
 
+def test_numbers_that_vary_only_beyond_float32_keep_their_digits(encoded):
+    assert encoded(1.7e9 + np.arange(11))["c"].tolist() == list(range(-5, 6))
+
+
 def test_booleans_are_numbers(encoded):
     assert encoded(["True", "false", "TRUE"] * 5)["c"].tolist() == [1, 0, 1] * 5
 

@@ -66,10 +66,10 @@ FORMS = {
 def test_a_second_file_that_lacks_a_class_calibrates_by_name(frame, form, caplog):
     train = read_csv(written(frame, "train.csv"))
     ensemble = fitted(*FORMS[form](train), example=torch.zeros(1, 2))
-    second = read_csv(written(frame.query("kind != 'a'")[["v", "u", "kind"]]))
+    second = read_csv(written(frame.assign(v=-frame["v"]).query("kind != 'a'")[["v", "u", "kind"]]))
     assert ensemble.calibrate(*FORMS[form](second)).predict(train).probs.amax(1).mean() > 0.85
     assert not caplog.text
-    assert ensemble.predict(second).labels == ["b", "c"] * 30 and "numbers its classes ['b', 'c']" in caplog.text
+    assert ensemble.predict(second).labels == ["b", "c"] * 30
 
 
 def test_like_reads_a_second_file_as_the_first(frame):
@@ -115,7 +115,9 @@ def test_a_folder_that_lacks_a_class(caplog):
         for name in names:
             Path(split, name).mkdir(parents=True)
             for i in range(8):
-                Image.new("L", (4, 4), 70 * "abcd".index(name) + i).save(f"{split}/{name}/{i}.png")
+                Image.new("L", (4, 4), 70 * "abcd".index(name) + 2 * i + (split != "train")).save(
+                    f"{split}/{name}/{i}.png"
+                )
     train = read_images("train", 4, 1)
     net = torch.nn.Sequential(torch.nn.Flatten(), models.mlp(16, 3))
     ensemble = SubEnsemble(net, "DE", 1, train[0][0][None]).fit(train, recipe=Recipe(150, 24))

@@ -96,10 +96,11 @@ def test_the_range_of_an_array_is_not_guessed_from_one_pixel():
         loaded(x)
 
 
-def test_a_folder_of_splits_warns(folder, caplog):
+def test_a_folder_of_splits_is_refused(folder):
     (folder / "cat").rename(folder / "train"), (folder / "dog").rename(folder / "Test")
-    read_images(folder)
-    assert "If those are splits" in caplog.text
+    with pytest.raises(ValueError, match="look like splits"):
+        read_images(folder)
+    assert len(read_images(folder, classes=["train", "Test"])) == 4
 
 
 @pytest.mark.parametrize(("limit", "once"), [(2**30, True), (3 * 3 * 8 * 8, False)])
