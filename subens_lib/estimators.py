@@ -117,7 +117,8 @@ class _Estimator(BaseEstimator):
         if len(split.calibration):
             ensemble.calibrate(x[split.calibration], y[split.calibration])
         empty_row = features.scaled(features.encoding.empty_row())
-        ensemble._range = TrainingRange.learn(x[split.training], y[split.training], features.encoding, empty_row)
+        trained = split.training
+        ensemble._range = TrainingRange.learn(x[trained], y[trained], features.encoding, empty_row, is_shrunk=True)
         self.calibration_groups_ = split.calibration_groups
         self.ensemble_ = ensemble
         return self

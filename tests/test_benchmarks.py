@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from conftest import ROOT, real_file
 
-from benchmarks import prediction, readers, releases, scaling, tables, training
+from benchmarks import prediction, readers, releases, scaling, tables, training, untidy
 from benchmarks.__main__ import PARTS, main
 from subens_lib import models
 
@@ -69,3 +69,9 @@ def test_the_tables_are_scored_and_covered():
     coverage = tables.coverage(splits=5, lengths=(1,)).set_index("data")
     assert (coverage["conformal_pct"] > 86).all() and coverage["conformal_pct"]["concrete"] < 94
     assert coverage["class_1_pct"]["imbalanced"] > 85 and 1 <= coverage["set_size"]["imbalanced"] < 2
+
+
+def test_the_estimators_are_compared_with_boosting(monkeypatch):
+    monkeypatch.setattr(untidy, "TEST_ROWS", 100)
+    table = untidy.beside_boosting(seeds=(0,), shrink=20, steps=1)
+    assert len(table) == 8 and (table[["ratio", "our_seconds", "boosting_seconds"]] > 0).all(axis=None)

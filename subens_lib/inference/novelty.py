@@ -7,6 +7,7 @@ The predicted class or mean never changes, and a row like the training rows gets
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,11 +33,12 @@ class TrainingRange:
     Attributes:
         directions: (columns, K). A row's coordinates in the boxes are `(row - centre) @ directions`.
         centre: (columns,), the mean of the training rows.
-        limits: (2, K), the lowest and the highest coordinates in training, rounded outwards.
+        limits: (3, K), the low and the high side of the boxes, and the width of the training rows between them.
         margin: How far outside the boxes an ordinary row may lie, as a multiple of their width.
         fills: (columns,), the number that stands for an empty cell, where training had none. Elsewhere it is NaN.
         categories: (columns, G). It marks the columns of each of G text columns, one of which should be 1.
         targets: (2,), the mean and the variance of the targets, for regression.
+        is_shrunk: Whether the inputs were shrunk by `3 * arcsinh(x / 3)`, as an estimator's are. That is undone here.
     """
 
     directions: Tensor
@@ -46,13 +48,14 @@ class TrainingRange:
     fills: Tensor
     categories: Tensor
     targets: Tensor
+    is_shrunk: Tensor
 
     @classmethod
-    def learn(cls, inputs: Any, y: Any, encoding: Encoding, empty_row: Any) -> Self:
+    def learn(cls, inputs: Any, y: Any, encoding: Encoding, empty_row: Any, is_shrunk: bool = False) -> Self:
         """Measure the training rows, which `encoding` made. `empty_row` is what a row of empty cells becomes."""
         x = as_tensor(inputs, "x").cpu()
         numeric = encoding.numeric
-        values = x[:, numeric].double()
+        values = _unshrunk(x[:, numeric].double(), torch.tensor(is_shrunk))
         centre = torch.zeros(x.shape[1], dtype=torch.float64)
         centre[numeric] = values.mean(0)
         size = centre[numeric].abs()
@@ -84,12 +87,16 @@ class TrainingRange:
         categories = categories[:, ~is_ordinary[len(fills) :]]
 
         variance, mean = torch.var_mean(as_tensor(y, "y").cpu().double(), correction=0)
-        return cls(directions, centre, _limits(coordinates), margin, fills, categories, torch.stack([mean, variance]))
+        targets = torch.stack([mean, variance])
+        return cls(
+            directions, centre, _limits(coordinates), margin, fills, categories, targets, torch.tensor(is_shrunk)
+        )
 
     def novelty(self, x: Tensor) -> Tensor:
         """Return the novelty (N,) of encoded rows. It is about 0.6 at half the boxes' width beyond the margin."""
         x = x.cpu().double()
-        beyond = (_distance((x - self.centre) @ self.directions, self.limits) - self.margin).clamp(0, 1)
+        coordinates = (_unshrunk(x, self.is_shrunk) - self.centre) @ self.directions
+        beyond = (_distance(coordinates, self.limits) - self.margin).clamp(0, 1)
         is_unknown = torch.cat([x.float() == self.fills.float(), x @ self.categories == 0], dim=1).any(1)
         return torch.maximum(1 - torch.exp(-4 * beyond * beyond), UNKNOWN_CELL * is_unknown)
 
@@ -114,15 +121,23 @@ class TrainingRange:
         )
 
 
+def _unshrunk(x: Tensor, is_shrunk: Tensor) -> Tensor:
+    return torch.where(is_shrunk, 1.5 * ((x / 3).exp() - (-x / 3).exp()), x)  # ONNX Runtime has no sinh in float64.
+
+
 def _limits(coordinates: Tensor) -> Tensor:
-    """Return the lowest and highest coordinates. They are rounded outwards, so that no row's value is stored."""
-    return torch.stack([(10 * coordinates.amin(0)).floor(), (10 * coordinates.amax(0)).ceil()]) / 10
+    """Return the sides of the box, and the width of the rows. They are rounded, so that no row's value is stored.
+
+    New rows overshoot a long tail further than a short one. So each side lies one more tail's length outside the rows.
+    """
+    lowest, low, high, highest = np.quantile(coordinates.numpy(), [0, 0.05, 0.95, 1], axis=0)
+    return torch.from_numpy(np.stack([2 * lowest - low, 2 * highest - high, highest - lowest]).round(1))
 
 
 def _distance(coordinates: Tensor, limits: Tensor) -> Tensor:
-    """Return how far each row lies outside the box, as a multiple of its width or of one standard deviation."""
-    low, high = limits
-    outside = torch.maximum(low - coordinates, coordinates - high) / (high - low).clamp(min=1)
+    """Return how far each row lies outside the box, as a multiple of the rows' width or of one standard deviation."""
+    low, high, width = limits
+    outside = torch.maximum(low - coordinates, coordinates - high) / width.clamp(min=1)
     # Along a side without width, every change would be infinitely far. Sparse columns make such changes ordinary.
-    outside = torch.where(high - low > 0.25, outside, outside.clamp(max=0.6))
+    outside = torch.where(width > 0.25, outside, outside.clamp(max=0.6))
     return torch.nn.functional.pad(outside, (1, 0)).amax(1)  # The padding makes it 0 inside the box.

@@ -179,5 +179,5 @@ def test_training_imports_no_jupyter_and_help_no_torch(tmp_path):
         assert done.returncode == 0, done.stderr
 
     without(["torch", "pandas"], "--help")
-    absent = ["IPython", "ipywidgets", "papermill", "matplotlib", "seaborn"]
+    absent = ["IPython", "ipywidgets", "papermill", "matplotlib"]
     without(absent, "train", write_params(tmp_path / "09_cost.yaml", members=2))

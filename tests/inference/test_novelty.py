@@ -59,7 +59,7 @@ def test_an_unusual_row_gets_clearly_more_doubt(predictors, change):
     )
     assert (unusual.variance.sqrt() > 3 * usual.variance.sqrt().median()).all()
     assert (unusual.epistemic_variance > usual.variance.median()).all()
-    assert sure.probs.amax(1).median() > 0.9 and unsure.probs.amax(1).median() < 0.8
+    assert sure.probs.amax(1).median() > 0.9 and unsure.probs.amax(1).quantile(0.9) < 0.8
     assert unsure.sets(0.9).all() and sure.sets(0.9).all(1).float().mean() < 0.1
     assert unsure.mutual_information.median() > sure.mutual_information.median()
 

@@ -120,6 +120,13 @@ def test_a_column_that_gives_the_target_away_is_named_and_can_be_dropped(leak, c
     assert "Inputs: age, noise\n" in printed and "WARNING" not in printed
 
 
+def test_copies_of_a_row_stay_in_one_set():
+    pd.concat([pd.read_csv(patients())] * 3).to_csv("thrice.csv", index=False)
+    names = run(LEAK_CHECK, data="thrice.csv").names
+    ages = [set(names[part].frame["age"]) for part in ("train", "validation", "test")]
+    assert list(map(len, ages)) == [120, 40, 40] and len(set.union(*ages)) == 200
+
+
 def test_a_leak_in_regression_is_found_and_a_rare_class_is_not_taken_for_one(capsys):
     price, noise = np.random.default_rng(0).uniform(size=(2, 500))
     pd.DataFrame({"tax": price / 5, "noise": noise, "price": price}).to_csv("prices.csv", index=False)
