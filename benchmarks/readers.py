@@ -26,7 +26,7 @@ def measure(rows: int = 200_000, photos: int = 20, rounds: int = 5) -> pd.DataFr
     untidy = numbers.mask(dice.random(numbers.shape) < 0.01).assign(town=dice.choice(["Oslo", "Lima", "Pune"], rows))
     tables = {
         "numbers": numbers,
-        "numbers and classes": numbers.assign(y=dice.integers(10, size=rows)),
+        "numbers and classes": numbers.assign(y=np.arange(rows) % 10),
         "text and empty cells": untidy.assign(y=dice.choice(["yes", "no"], rows)),
     }
     logging.disable(logging.WARNING)

@@ -55,6 +55,12 @@ def _tables(random: np.random.Generator, shrink: int) -> Iterator[tuple[str, pd.
     (shop, effect), price = draw(200, rows), random.normal(size=rows)
     yield "200 shops", pd.DataFrame({"shop": shop, "price": price}), _noisy(3 * effect + price, random)
 
+    rows = TEST_ROWS + 2000 // shrink
+    frame = pd.DataFrame(random.uniform(size=(rows, 4))).add_prefix("x")
+    y = 4 * np.sin(3 * frame["x0"] * frame["x1"]) + 3 * frame["x2"]
+    frame = frame.assign(clerk=draw(100, rows)[0], till=draw(30, rows)[0], when=times(rows, 900, "min").astype(str))
+    yield "irrelevant columns", frame, _noisy(y, random)
+
     rows = TEST_ROWS + 20_000 // shrink
     (station, effect), when, rain = draw(100, rows), times(rows, 500, "min"), random.exponential(size=rows)
     is_rush_hour = when.dt.hour.isin([7, 8, 17, 18]) & (when.dt.day_of_week < 5)

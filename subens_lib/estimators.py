@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 
 from . import models
-from .data import schema, splitting, targets
-from .data.cells import Cells, Notation
-from .data.features import Features
+from .data import schema, screening, splitting, targets
+from .data.cells import Cells, Notation, text_of
+from .data.features import MUTED, Features
 from .ensemble import SubEnsemble
 from .inference.novelty import TrainingRange
 from .metrics.conformal import rows_needed
@@ -29,6 +29,8 @@ from .training.loop import gaussian_nll
 from .training.recipe import Recipe
 
 MAX_EPOCHS = 300
+CLEAR_GAIN = 0.02
+"""Inputs that seem unrelated to the target are used only if they lower the validation loss by more than this."""
 LABEL_SMOOTHING = 0.02
 """A small validation set may contain no mistake. Without smoothing, the classifier would then become certain."""
 
@@ -103,22 +105,31 @@ class _Estimator(BaseEstimator):
         if (with_means := features.learn_means(frame, y, split.training)) is not None:
             x = with_means
 
-        ensemble = self._untrained_ensemble(x, outputs, seed)
-        recipe = self._recipe(len(split.training))
-        stopping: dict[str, Any] = {}
-        if len(split.validation):
-            stopping = {
-                "validation": (x[split.validation], y[split.validation]),
-                "patience": max(5, recipe.epochs // 3),
-            }
-        ensemble.fit(x[split.training], y[split.training], recipe=recipe, loss=loss, device="cpu", **stopping)
+        def trained(inputs: np.ndarray, members: int) -> SubEnsemble:
+            recipe = self._recipe(len(split.training))
+            options: dict[str, Any] = {"recipe": recipe, "loss": loss, "device": "cpu"}
+            if len(split.validation):
+                options["validation"] = inputs[split.validation], y[split.validation]
+                options["patience"] = max(5, recipe.epochs // 3)
+            untrained = self._untrained_ensemble(inputs, outputs, members, seed)
+            return untrained.fit(inputs[split.training], y[split.training], **options)
+
+        # A column can matter only together with another, which the screening misses. So one member tries both ways.
+        tested = np.random.default_rng(seed).permutation(split.training)[: screening.MAX_ROWS]
+        if len(split.validation) and (unrelated := screening.unrelated_inputs(x[tested], y[tested], features.encoding)):
+            muted = x.copy()
+            muted[:, unrelated] *= MUTED
+            if _lowest_loss(trained(muted, 1)) < _lowest_loss(trained(x, 1)) + CLEAR_GAIN:
+                x, features.muted = muted, unrelated
+
+        ensemble = trained(x, self.members)
         # In float32, the prediction for a row would depend on its batch by more than scikit-learn allows.
         ensemble.double()
         if len(split.calibration):
             ensemble.calibrate(x[split.calibration], y[split.calibration])
         empty_row = features.scaled(features.encoding.empty_row())
-        trained = split.training
-        ensemble._range = TrainingRange.learn(x[trained], y[trained], features.encoding, empty_row, is_shrunk=True)
+        seen = split.training
+        ensemble._range = TrainingRange.learn(x[seen], y[seen], features.encoding, empty_row, is_shrunk=True)
         self.calibration_groups_ = split.calibration_groups
         self.ensemble_ = ensemble
         return self
@@ -127,7 +138,7 @@ class _Estimator(BaseEstimator):
         """Return the `rows` that have a target, their targets as numbers, and the number of the network's outputs."""
         raise NotImplementedError
 
-    def _untrained_ensemble(self, x: np.ndarray, outputs: int, seed: int) -> SubEnsemble:
+    def _untrained_ensemble(self, x: np.ndarray, outputs: int, members: int, seed: int) -> SubEnsemble:
         hidden = [checks.whole("hidden", width, 1, 100_000) for width in self.hidden]
         with TORCH_STATE, seeded(seed):
             net = models.mlp(x.shape[1], outputs, hidden)
@@ -135,7 +146,7 @@ class _Estimator(BaseEstimator):
         if isinstance(cut, Integral) and not isinstance(cut, bool) and cut > 0:
             # At least one hidden layer stays in the trunk. A network that has none cannot share anything.
             cut = min(int(cut), len(hidden)) if hidden else "DE"
-        return SubEnsemble(net, cut, self.members, x, task=self._task, seed=seed)
+        return SubEnsemble(net, cut, members, x, task=self._task, seed=seed)
 
     def _recipe(self, rows: int) -> Recipe:
         """Choose the epochs from the number of steps, because an epoch of a small table has only a few steps."""
@@ -232,10 +243,8 @@ class SubEnsembleClassifier(ClassifierMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on `X` and `y`. As in `fit`, a label may be spelt in any case, and "?" is no label."""
-        if not schema.is_text(y):
-            return super().score(X, y, sample_weight)
         cells = Cells(self._target(y))
-        labels = cells.positions(list(self.classes_))
+        labels = cells.positions([text_of(name) for name in self.classes_.tolist()], as_numbers=True)
         counts = (labels >= 0) | np.isin(cells.codes, cells.filled().index)
         weights = counts if sample_weight is None else counts * np.asarray(sample_weight)
         return float(accuracy_score(labels, self.predict_proba(X).argmax(1), sample_weight=weights))
@@ -299,6 +308,11 @@ class SubEnsembleRegressor(RegressorMixin, _Estimator):
         The result is (N, 2), with the lower and the upper end of each interval.
         """
         return torch.stack(self._prediction(X, level).interval(level), dim=1).numpy()
+
+
+def _lowest_loss(ensemble: SubEnsemble) -> float:
+    assert ensemble.history is not None
+    return float(ensemble.history["validation_loss"].min())
 
 
 def _beta_nll(outputs: Tensor, y: Tensor) -> Tensor:

@@ -74,4 +74,4 @@ def test_the_tables_are_scored_and_covered():
 def test_the_estimators_are_compared_with_boosting(monkeypatch):
     monkeypatch.setattr(untidy, "TEST_ROWS", 100)
     table = untidy.beside_boosting(seeds=(0,), shrink=20, steps=1)
-    assert len(table) == 8 and (table[["ratio", "our_seconds", "boosting_seconds"]] > 0).all(axis=None)
+    assert len(table) == 10 and (table[["ratio", "our_seconds", "boosting_seconds"]] > 0).all(axis=None)

@@ -122,3 +122,20 @@ def test_many_categories_are_learnt(shops, rows):
     low, high = model.predict_interval(frame[rows:]).T
     assert model.score(frame[rows:], y[rows:]) > 0.87  # The noise allows 0.92.
     assert np.mean((low <= y[rows:]) & (y[rows:] <= high)) == pytest.approx(0.9, abs=0.04)
+
+
+def test_irrelevant_columns_are_muted_but_one_that_matters_with_another_is_not():
+    random = np.random.default_rng(0)
+    shop = random.integers(10, size=1500)
+    frame = pd.DataFrame({"price": random.normal(size=1500), "shop": [f"shop {number}" for number in shop]})
+    model = SubEnsembleRegressor(1, hidden=(32, 32), steps=300, random_state=0)
+    noise = random.normal(0, 0.2, 1500)
+    assert len(model.fit(frame, frame["price"] + noise).features_.muted) == 10
+    slopes = frame["price"] * (-1) ** shop
+    y = slopes - slopes.groupby(shop).transform("mean") + noise
+    assert model.fit(frame, y).score(frame, y) > 0.85
+
+
+def test_score_leaves_out_rows_without_a_label():
+    x, y = np.tile([[0.0], [1.0], [0.5]], (20, 1)), np.array([False, True, None] * 20)
+    assert SubEnsembleClassifier(1, steps=50, random_state=0).fit(x, y).score(x, y) == 1

@@ -179,11 +179,11 @@ def test_numpy_integers_are_whole_numbers():
 
 
 def test_a_target_that_was_read_as_classes_keeps_its_values_in_regression():
-    x, y = torch.randn(40, 2), Schema(classes=["100", "300"]).attach(torch.arange(40) % 2)
+    x, y = torch.randn(40, 2), Schema(classes=["100", "300"]).named(torch.arange(40) % 2)
     ensemble = SubEnsemble(models.mlp(2, 2), 1, 1, x, task="regression").fit(x, y, recipe=Recipe(1))
     assert float(ensemble.units[0, 0]) == 200
     with pytest.raises(ValueError, match="regression needs numbers"):
-        ensemble.fit(x, Schema(classes=["cat", "dog"]).attach(torch.arange(40) % 2))
+        ensemble.fit(x, Schema(classes=["cat", "dog"]).named(torch.arange(40) % 2))
 
 
 def test_a_second_folder_must_be_read_alike_but_may_number_its_classes_otherwise():

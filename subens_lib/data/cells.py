@@ -10,19 +10,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-EMPTY = ("", "?", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
+EMPTY = ("", "?", "n/a", "n.a.", "nan", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?")
 """The spellings of an empty cell in any column, in lower case."""
-NO_NUMBER = {*EMPTY, "na", "none", "unknown", "missing", ".", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+EMPTY_OR_LABEL = ("na", "-", "null")
+"""These can also be labels, as NA is among continents."""
+NO_NUMBER = {
+    *EMPTY,
+    *EMPTY_OR_LABEL,
+    "none",
+    "unknown",
+    "missing",
+    "tbd",
+    "nat",
+    "0000-00-00",
+    ".",
+    "--",
+    *"\u2013\u2014",
+}
 """The spellings of an empty cell among numbers or dates."""
+COMMON = 0.1
+"""A text that may mean empty is a label if at least this share of the rows have it."""
+_YES_OR_NO = ("yes", "no", "y", "n", "true", "false", "t", "f", "pos", "neg", "positive", "negative", "0", "1")
 _PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*|(?=\.\d))(\.\d*)?(e[-+]?\d{1,3})?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Notation:
-    """How a file writes its numbers."""
+    """How a file writes its numbers and its dates."""
 
     decimal: str = "."
     thousands: str | None = None
+    dayfirst: bool | None = None
 
     def parse(self, texts: pd.Series) -> pd.Series:
         """Return the number that each text spells, or NaN. With decimal commas, a text with a point is no number."""
@@ -58,11 +76,13 @@ class Cells:
         if exact:
             return self.texts
         keys = self.texts.map(folded)
-        is_yes_or_no = keys.isin(("yes", "no", "y", "n", "true", "false", "t", "f", "m"))
+        is_unclear = keys.isin(EMPTY_OR_LABEL)
         is_empty = keys.isin(EMPTY)
-        others = self.texts[~is_yes_or_no & ~is_empty & ~keys.isin(("na", "-"))].iloc[:1000]
-        if not others.str.fullmatch(r"[A-Z]{2,4}|0\d+|\+").any():  # Beside EU or +, the texts NA and - are labels too.
-            is_empty |= keys.isin(("na", "-"))
+        others = self.texts[~is_unclear & ~is_empty].iloc[:1000]
+        if keys[others.index].nunique() > 1 and keys[others.index].isin(_YES_OR_NO).all():
+            is_empty |= is_unclear
+        elif len(others) > 1 and not others.str.fullmatch(r"[A-Z][a-z]?|[A-Z]{2,4}|0\d+|\+").all():  # These are codes.
+            is_empty |= is_unclear & (self.counts < COMMON * len(self.codes))
         are_genotypes = others.str.fullmatch(r"(?i)([a-z])\1").all()
         is_alphabet = len(others) > 20 and others.str.len().max() == 1
         if len(others) and (are_genotypes or is_alphabet):  # In these, Aa differs from aa, and A from a.
@@ -74,7 +94,7 @@ class Cells:
         """Return the position of each row's text in `labels`, or -1. With `as_numbers`, 1.0 also matches 1."""
         key = (lambda text: number_or_text(folded(text))) if as_numbers else folded
         exact = {label: place for place, label in enumerate(labels)}
-        alike: dict[Any, int] = dict.fromkeys((*EMPTY, "na", "-"), exact.get("", -1))
+        alike: dict[Any, int] = dict.fromkeys((*EMPTY, *EMPTY_OR_LABEL), exact.get("", -1))
         alike |= {key(label): place for label, place in exact.items()}
         places = [exact[text] if text in exact else alike.get(key(text), -1) for text in self.texts]
         return np.array(places, dtype=np.int64)[self.codes]

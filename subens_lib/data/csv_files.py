@@ -18,6 +18,8 @@ SEPARATORS = ("\t", ";", "|", ",")
 """If two fit equally well, the earlier one is used. The comma is last, because it also occurs in names and numbers."""
 SAMPLE = 100
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+_VALUE = re.compile(rf"{_NUMBER.pattern}|\d+[-/]\d+[-/]\d+([T ].*)?", re.IGNORECASE)
+"""A number or a date."""
 _FRACTION = re.compile(r"[-+]?(?![1-9]\d{0,2}[.,]\d{3}$)\d+([.,])\d+(e[-+]?\d+)?", re.IGNORECASE)
 _EMPTY_NUMBERS = ["NaN", *NO_NUMBER, *(mark.upper() for mark in NO_NUMBER)]
 _LAYOUT = (
@@ -44,7 +46,7 @@ class CsvFile:
         """The different texts in the first rows of each column, apart from those that mean empty."""
         if "decimal" not in options:
             self.options["decimal"] = self._decimal_mark() or decimal
-        self.notation = Notation(self.options["decimal"], options.get("thousands"))
+        self.notation = Notation(self.options["decimal"], options.get("thousands"), options.get("dayfirst"))
 
     @property
     def declared_text(self) -> list[str]:
@@ -109,8 +111,8 @@ class CsvFile:
         if is_split and not {"names", "header"} & set(self.options):
             if lines_above is None:
                 raise ValueError(
-                    f"{self.path} has no header that names every column. Add one, or pass names=[...]. If its first "
-                    "row is the header although it looks like data, pass header=0"
+                    f"{self.path} has no header, or no single line that names every column. Add one, or pass "
+                    "names=[...]. If its first line is the header, pass header=0, with skiprows=[1] for a row of units"
                 )
             self.options.setdefault("skiprows", lines_above)
 
@@ -135,12 +137,15 @@ class CsvFile:
             lines = [re.sub(separator, "\x1f", line.strip()) for line in lines]
             separator = "\x1f"
         quoting = {key: options[key] for key in ("quotechar", "quoting", "escapechar") if key in options}
+        csv.field_size_limit(2**31 - 1)
         reader = csv.reader((f"{line}\n" for line in lines[skipped:]), delimiter=separator, strict=strict, **quoting)
         records, line = [], skipped + 1
         try:
             for cells in reader:
                 inner_lines = [inner for cell in cells for inner in cell.split("\n")[1:-1]] if strict else []
-                if inner_lines and all(inner.count(separator) == len(cells) - 1 for inner in inner_lines):
+                if len(inner_lines) * (len(cells) - 1) > 2 and all(
+                    inner.count(separator) == len(cells) - 1 for inner in inner_lines
+                ):
                     raise csv.Error("one cell holds whole rows")
                 is_blank = len(cells) < 2 and not "".join(cells).strip() and options.get("skip_blank_lines", True)
                 if not is_blank and not "".join(cells[:1]).startswith(options.get("comment") or ()):
@@ -184,17 +189,34 @@ def _header_among(rows: list[list[str]]) -> int | None:
     columns = list(zip_longest(*rows[len(rows) // 2 :][:30], fillvalue=""))
     used = [place for place, cells in enumerate(columns) if 2 * cells.count("") < len(cells)]
     filled = {place: _filled(columns[place]) for place in used}
-    numeric = [place for place, texts in filled.items() if 2 * len(list(filter(_NUMBER.fullmatch, texts))) > len(texts)]
-    for position, row in enumerate(rows):
-        row = row + [""] * len(columns)
-        if len(numeric) > 1 and all(_NUMBER.fullmatch(row[place]) for place in numeric):
-            return None
+    numeric = [place for place, texts in filled.items() if 2 * len(list(filter(_VALUE.fullmatch, texts))) > len(texts)]
+    candidates: list[int] = []
+    for position, cells in enumerate(rows):
+        row = cells + [""] * len(columns)
+        values = [row[place] for place in numeric]
         # A title or a detail of the export does not fill every column. Only the first column may lack a name.
-        if all(row[place] for place in used if place) and len(rows[position]) > 1:
-            if numeric:
-                is_data = all(_NUMBER.fullmatch(row[place]) or row[place].lower() in NO_NUMBER for place in numeric)
-            else:
-                later = list(zip_longest(*rows[position + 1 :], columns))
-                is_data = 2 * sum(row[place] in later[place] for place in used) > len(used)
-            return None if is_data else position
-    return None
+        is_full = all(row[place] for place in used if place) and len(cells) > 1
+        if not candidates and is_full and _are_numbered(values):
+            return position
+        if len(values) > 1 and all(map(_VALUE.fullmatch, values)):
+            break
+        if not is_full:
+            continue
+        later = list(zip_longest(*rows[position + 1 :], columns))
+        recurs = [row[place] in later[place] for place in numeric or used]
+        if values and all(_VALUE.fullmatch(value) or value.lower() in NO_NUMBER for value in values):
+            break
+        if 2 * sum(recurs) > len(recurs) or (candidates and (not numeric or any(map(_VALUE.fullmatch, values)))):
+            break
+        candidates.append(position)
+    if len(candidates) > 1:  # A detail such as "Exported,2024-01-01" can fill the width of a narrow table.
+        candidates = [one for one in candidates if not any(re.search(r":$|\d\W\d|^\d+$", cell) for cell in rows[one])]
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _are_numbered(texts: list[str]) -> bool:
+    """Whether these are consecutive years, or the column numbers that pandas writes after an unnamed index."""
+    names = texts[1:] if texts[:2] == ["", "0"] else texts
+    if len(names) < 2 or not re.fullmatch(r"(19|20)\d\d" if names is texts else "0", names[0]):
+        return False
+    return names == [str(int(names[0]) + step) for step in range(len(names))]

@@ -1,19 +1,25 @@
 """Reads dates and durations, and describes a date by its place in the day, the week, the month and the year."""
 
-import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from .cells import Cells, first_cell
 
-ISO = "ISO8601"
 DURATION = "duration"
+DATES = {None: "date", True: "date, day first", False: "date, month first"}
+"""The formats of dates, by whether the day comes first in a date such as 01/02/2024."""
 ORIGIN = pd.Timestamp("2020-01-01")
 """Dates are counted in days from here. A recent origin leaves more of float32's digits for the time of day."""
-_SHORT_YEARS = ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y")
+_YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?(?:$|[T ])|(?:19|20)\d\d-\d\d$"
+_YEAR_LAST = r"^(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)($|,? .*)"
+"""It leaves out versions such as 1.2.10."""
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_NAMED_MONTH = rf"(?i)(?:[a-z]+day,? |[a-z]{{3}},? )?(?:\d\d?\w*?\W?{_MONTH}\W*\d\d|{_MONTH}\W+(?:\d.*)?\d{{4}})"
+_CLOCK = r"(?i)(?:-?\d+ days?,? \+?)?\d+:\d\d(?::[\d.]+)?(?: ?[ap]m)?$"
+_ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d:?\d\d)$"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 CYCLES = {
     "week": [f"is a {day}" for day in _WEEKDAYS],
@@ -24,48 +30,48 @@ CYCLES = {
 """The names of the columns that describe a date's place in each cycle."""
 
 
-def format_of(texts: pd.Series, where: str) -> str | None:
+def format_of(texts: pd.Series, dayfirst: bool | None, where: str) -> str | None:
     """Return the format in which most of these distinct texts are dates or durations, or None if there is none."""
-    if texts.str.match(r"\d{4}-\d\d(-\d\d|$)").mean() > 0.5 and _parse(texts, ISO).notna().mean() > 0.5:
-        return ISO
-    if texts.str.fullmatch(r"(-?\d+ days?,? \+?)?\d+:\d\d(:[\d.]+)?").mean() > 0.5:
+    sample = texts.iloc[:200]
+    needed = 0.5 if len(texts) > 20 else 0.99  # A few values, such as 8:30 and "all day", are categories.
+    if sample.str.match(_CLOCK).mean() > needed:
         return DURATION
-    examples = texts[texts.str.contains(r"\d[-/., ]+\w+[-/., ]+\d|^[A-Za-z]+ (?:\d+,? )?\d{4}")]
-    if len(examples) <= len(texts) / 2:
+    if not (_parse(sample, DATES[True]).notna() | _parse(sample, DATES[False]).notna()).mean() > needed:
         return None
-    with warnings.catch_warnings(action="ignore"):  # pandas warns if the text contradicts `dayfirst`.
-        guesses = [guess_datetime_format(examples.iloc[0], dayfirst) for dayfirst in (False, True)]
-    formats = [guess for guess in guesses if guess and "%Y" in guess and not guess.startswith("%Y/%d")]
-    if not formats and len(texts) > 12:  # A few texts such as 1.2.10 are more likely to be versions.
-        clock = ("", " %H:%M", " %H:%M:%S")[min(2, examples.iloc[0].count(":"))]
-        formats = [day + clock for day in _SHORT_YEARS]
-    if not formats:
-        return None
-    readings = {one: _parse(texts, one) for one in formats}
-    best, *others = sorted(readings, key=lambda one: -readings[one].count())
-    if readings[best].count() <= len(texts) / 2:
-        return None
-    if others and readings[others[0]].count() == readings[best].count():
-        raise ValueError(
-            f"{where} has dates such as {examples.iloc[0]!r}, in which the day or the month could come first. Pass "
-            "parse_dates=[its name] and dayfirst=True or False to read_csv or pandas.read_csv"
-        )
-    return best
+    parts = texts.str.extract(_YEAR_LAST).dropna()
+    if dayfirst is None and len(parts):
+        highest = parts[[0, 1]].astype(int).max()
+        if highest.max() <= 12:
+            raise ValueError(
+                f"{where} has dates such as {texts[parts.index[0]]!r}, in which the day or the month could come first. "
+                "Pass dayfirst=True or False to read_csv, or convert the column with pandas.to_datetime"
+            )
+        dayfirst = bool(highest[0] > 12)
+    return DATES[dayfirst]
 
 
-def days(column: pd.Series, time_format: str, source: str) -> np.ndarray:
+def has_zone(column: pd.Series) -> bool:
+    """Whether the dates of a column say in which time zone they are."""
+    return bool(Cells(column.dropna().iloc[:20]).texts.str.contains(_ZONE).any())
+
+
+def days(column: pd.Series, time_format: str, dayfirst: bool | None, source: str) -> np.ndarray:
     """Return durations in days, or dates in days since `ORIGIN`. An empty cell gives NaN, and a bad one is refused."""
     if column.dtype.kind == ("m" if time_format == DURATION else "M"):
         return _in_days(column).to_numpy()
     cells = Cells(column)
     texts = cells.filled()
-    parsed = _parse(texts, time_format)
-    if time_format != DURATION and len(texts) and parsed.isna().all():  # A second file may have another format.
-        parsed = _parse(texts, format_of(texts.iloc[:1000], f"{source}: column {column.name!r}") or time_format)
+    if time_format != DURATION and dayfirst is not None:
+        time_format = DATES[dayfirst]
+    elif time_format == DATES[None] and texts.str.match(_YEAR_LAST).any():  # Training did not show the order.
+        time_format = format_of(texts, None, f"{source}: column {column.name!r}") or time_format
+    parsed = _parse(texts.str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", regex=True), time_format)
     bad = np.isin(cells.codes, texts.index[parsed.isna()])
     if bad.any():
-        kind = "a duration" if time_format == DURATION else f"a date in the format {time_format}"
-        raise ValueError(f"{first_cell(column, bad, source)}, which is not {kind}. Convert it to one, or empty it")
+        raise ValueError(
+            f"{first_cell(column, bad, source)}, which is not a {time_format}. Correct the cell, or empty it. "
+            "If the column is text, give it the dtype 'category'"
+        )
     return parsed.reindex(cells.texts.index).to_numpy()[cells.codes]
 
 
@@ -98,12 +104,28 @@ def _on_a_circle(turns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _parse(texts: pd.Series, time_format: str) -> pd.Series:
+    """Return the days that each text stands for, or NaN."""
     if time_format == DURATION:
+        texts = texts.where(texts.str.match(_CLOCK), "")
         with_seconds = texts.mask(texts.str.count(":") == 1, texts + ":00")
-        return _in_days(pd.to_timedelta(with_seconds.where(texts.str.contains(":")), errors="coerce"))
-    if time_format == ISO:
-        texts = texts.where(texts.str.contains("-"))  # ISO 8601 would take a bare number for a year.
-    return _in_days(pd.to_datetime(texts, format=time_format, errors="coerce", utc=True))
+        is_clock = texts.str.contains("m", case=False)  # As in 3:04 PM.
+        spans = _in_days(pd.to_timedelta(with_seconds.mask(is_clock, ""), errors="coerce"))
+        return spans.fillna(_parse(f"{ORIGIN.date()} " + texts[is_clock], DATES[None]))
+
+    def year_first(found: Any) -> str:
+        first, second, year, clock = found.groups()
+        century = "" if len(year) == 4 else "20" if year < "40" else "19"
+        day, month = (first, second) if time_format == DATES[True] else (second, first)
+        return f"{century}{year}-{month:0>2}-{day:0>2}{clock.lstrip(',')}"
+
+    if time_format != DATES[None]:
+        texts = texts.str.replace(_YEAR_LAST, year_first, regex=True)
+    is_year_first = texts.str.match(_YEAR_FIRST)
+    parsed = _in_days(pd.to_datetime(texts.where(is_year_first), format="ISO8601", errors="coerce", utc=True))
+    # The slow parser reads the names of months, and AM and PM. It would swap an impossible month with the day.
+    rest = texts[parsed.isna()]
+    rest = rest[rest.str.match(_NAMED_MONTH) | rest.str.match(r"\d{4}\W(?:0?\d|1[0-2])\W\d+ ")]
+    return parsed.fillna(_in_days(pd.to_datetime(rest, format="mixed", errors="coerce", utc=True)))
 
 
 def _in_days(times: pd.Series) -> pd.Series:

@@ -19,7 +19,7 @@ MAX_CELLS = 100_000_000
 """A text column gets one column for each of its commonest values: up to `MAX_VALUES`, and up to this many cells."""
 FEW = 20
 _DRESSED_NUMBER = (
-    r"^[-+\u2212(]?(?:[A-Z]{0,2}[$€£¥₹] ?)?[-+]?(?:\d{1,3}(?:[.,'\u2019\s]\d{3})+|\d+)(?:[.,]\d+)?(\D{0,8})$"
+    r"^[-+\u2212(]?(?:[A-Z]{0,2}[$€£¥₹] ?)?[-+]?(?:\d{1,3}(?:[.,'\u2019\s]\d{3})+|\d+)(?:[.,]\d+)?( ?[^\d\s]{0,6})$"
 )
 """A number with a currency, grouped digits or a unit. The unit is captured."""
 log = logging.getLogger("subens")
@@ -38,6 +38,7 @@ class Column:
     """The values of a text column that each get a column of 0 and 1."""
     time_format: str | None = None
     cycles: tuple[str, ...] = ()
+    has_zone: bool = False
     offset: float = 0.0
     """What is subtracted from numbers, such as 1.7e9 + 100 x, that vary only in digits that float32 lacks."""
 
@@ -124,6 +125,11 @@ class Encoding:
                 own[found >= 0, found[found >= 0]] = 1
                 continue
             values = _quantities(cells, column.time_format, self.notation, source)
+            if column.time_format and not np.isnan(values).all() and dates.has_zone(cells) != column.has_zone:
+                raise ValueError(
+                    f"{source}: the dates of column {column.name!r} must have {'a' if column.has_zone else 'no'} time "
+                    "zone, as in training. Change that with dt.tz_localize"
+                )
             own[:, 0] = np.where(np.isnan(values), column.fill, values - column.offset)
             if column.marks_empty:
                 own[:, 1] = np.isnan(values)
@@ -164,9 +170,13 @@ def holds_quantities(column: pd.Series, cells: Cells, notation: Notation) -> boo
     units = texts.str.extract(_DRESSED_NUMBER)[0]
     is_dressed = values.isna() & units.isin(["", ")", *units.mode()[:1]])
     is_word = values.isna() & ~is_dressed
+    if texts.empty:
+        return not cells.texts.str.lower().isin(("none", "unknown", "missing")).any()
+    if values.count() > FEW and 0 < values.isna().sum() <= 5:
+        return True  # Measurements with a remark, such as "90+", would be lost as categories.
     are_identifiers = is_word.sum() > FEW and not (values % 1).any()  # Such as the tickets 21171 and A/5 21171.
     if counts[is_word].sum() >= counts.sum() / 2 or are_identifiers:
-        return texts.empty
+        return False
     if counts[counts < MIN_ROWS].sum() > counts.sum() / 2:
         return True  # As text, most of the column would be lost.
     if values.isna().any():  # A word that recurs, such as "4+", is a category. A rare one is a slip.
@@ -184,10 +194,11 @@ def holds_quantities(column: pd.Series, cells: Cells, notation: Notation) -> boo
 
 def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool, most: int) -> Column:
     name = str(column.name)
-    time_format = {"M": dates.ISO, "m": dates.DURATION}.get(column.dtype.kind)
+    time_format = {"M": dates.DATES[notation.dayfirst], "m": dates.DURATION}.get(column.dtype.kind)
     if is_text or column.dtype.kind not in "biufmM":
         cells = Cells(column)
-        time_format = None if is_text else dates.format_of(cells.filled().iloc[:1000], f"{source}: column {name!r}")
+        if not is_text:
+            time_format = dates.format_of(cells.filled(), notation.dayfirst, f"{source}: column {name!r}")
         if is_text or not (time_format or holds_quantities(column, cells, notation)):
             return Column(name, values=tuple(sorted(repeated_values(cells, is_text)[:most])))
     values = _quantities(column, time_format, notation, source)
@@ -195,15 +206,18 @@ def _learn(column: pd.Series, notation: Notation, source: str, is_text: bool, mo
     if not len(filled):
         return Column(name)
     cycles = dates.cycles_of(filled) if time_format not in (None, dates.DURATION) else ()
+    has_zone = bool(time_format) and dates.has_zone(column)
     offset = 0.0
     if np.ptp(filled) < 1e-5 * abs(filled[0]) and len(np.unique(filled)) > MIN_ROWS:
         offset = float(filled.mean())
     fill = _beside_the_median(filled - offset)
-    return Column(name, fill, len(filled) < len(values), (), time_format, cycles, offset)
+    return Column(name, fill, len(filled) < len(values), (), time_format, cycles, has_zone, offset)
 
 
 def _quantities(column: pd.Series, time_format: str | None, notation: Notation, source: str) -> np.ndarray:
-    return dates.days(column, time_format, source) if time_format else numbers(column, notation, source)
+    return (
+        dates.days(column, time_format, notation.dayfirst, source) if time_format else numbers(column, notation, source)
+    )
 
 
 def _beside_the_median(values: np.ndarray) -> float:

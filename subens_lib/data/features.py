@@ -11,6 +11,7 @@ MAX_VALUES = 255
 """The most values of a text column that get a column each. A text column with more is called large."""
 MAX_MEANS = 32
 FOLDS = 10
+MUTED = 1e-3
 
 
 class Features:
@@ -19,6 +20,8 @@ class Features:
     def __init__(self) -> None:
         self.means: dict[str, pd.DataFrame] = {}
         """For each large text column, the mean target of each of its values."""
+        self.muted: list[int] = []
+        """The inputs that are made too small to matter. They still show whether a category is known."""
 
     def learn(self, frame: pd.DataFrame) -> np.ndarray:
         """Choose the encoding and the scaling, and return the inputs for `frame`."""
@@ -73,6 +76,7 @@ class Features:
         """Standardise the quantities in place. arcsinh shrinks far values, so that they do not dominate training."""
         numeric = self.encoding.numeric
         encoded[:, numeric] = 3 * np.arcsinh((encoded[:, numeric] - self.centre) / self.scale / 3)
+        encoded[:, self.muted] *= MUTED
         return encoded
 
 

@@ -139,6 +139,8 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
     frame, y = targets.split_off(frame, frame.pop(target), classes, file.notation, source)
     encoding = Encoding.learn(frame, file.notation, source, file.declared_text)
     carried = {key: value for key, value in options.items() if key in _CARRIED and isinstance(value, str | bool | list)}
+    if "date_format" not in carried:  # pandas would guess the order of day and month anew for each file.
+        carried.pop("parse_dates", None)
     known = Schema(encoding.names, encoding, {"target": target, "options": carried}, classes)
     return _table(frame, y, known, file)
 

@@ -1,17 +1,18 @@
 """Reads the target of a table, and decides which rows can be trained on. `read_csv` and the estimators share it."""
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
 
 from . import dates
-from .cells import NO_NUMBER, Cells, Notation, first_cell, number_or_text, numbers
+from .cells import COMMON, NO_NUMBER, Cells, Notation, first_cell, number_or_text, numbers
 from .encoding import holds_quantities
 
 MAX_CLASSES = 20
 """A target with more different numbers than this is a quantity."""
-_SUMS = ("total", "totals", "grand total", "sum", "average", "mean")
+_TOTAL = re.compile(r"\W*((grand )?totals?|sum)\W*(\d+\W*)?", re.IGNORECASE)
 log = logging.getLogger("subens")
 
 
@@ -22,7 +23,7 @@ def task_of(target: pd.Series, notation: Notation, source: str) -> str:
     cells = Cells(target)
     texts = cells.filled()
     where = f"{source}: the target {target.name!r}"
-    if len(texts) > MAX_CLASSES and dates.format_of(texts.iloc[:1000], where):
+    if len(texts) > MAX_CLASSES and dates.format_of(texts, True, where):
         raise ValueError(f"{where} holds dates or durations. Convert them to numbers, such as days")
     if len(set(cells.labels()) - {""}) < 2:
         raise ValueError(f"{where} has one value or none. Name another column with target=, or pass like= or task=")
@@ -59,9 +60,9 @@ def classes_of(target: pd.Series, exact: bool = False, as_numbers: bool = False)
     names = sorted(set(cells.labels(exact)) - {""}, key=lambda name: (-len(name), name))
     if as_numbers:
         names = list({number_or_text(name): name for name in names}.values())
-    filled = [name for name in names if name.lower() not in NO_NUMBER]
-    if not exact and not any(isinstance(number_or_text(name), str) for name in filled):
-        names = filled
+    if not exact and not any(isinstance(number_or_text(name), str) for name in names if name.lower() not in NO_NUMBER):
+        common = set(cells.texts[cells.counts >= COMMON * len(target)])
+        names = [name for name in names if name.lower() not in NO_NUMBER or (name in common and name.lower() == "none")]
     table = pd.DataFrame({"number": pd.to_numeric(pd.Series(names), errors="coerce"), "text": names})
     return table.sort_values(["number", "text"])["text"].tolist()
 
@@ -90,17 +91,24 @@ def split_off(
 
 
 def refuse_totals(frame: pd.DataFrame, source: str) -> None:
-    """Refuse a table whose last row sums up the others. Either its label says so, or its numbers are their sums."""
-    last = frame.iloc[-1]
-    labelled = [name for name, cell in last.items() if isinstance(cell, str) and cell.strip(": ").lower() in _SUMS]
-    is_labelled = any((frame[name] == last[name]).sum() == 1 for name in labelled)
-    are_sums = []
-    for _, column in frame.select_dtypes("number", exclude="timedelta").items():
-        values = column.to_numpy(float, na_value=np.nan)
-        if not np.isnan(values[-1]) and np.count_nonzero(others := np.nan_to_num(values[:-1])) >= 4:
-            are_sums.append(abs(values[-1]) > np.abs(others).max() and np.isclose(values[-1], others.sum(), rtol=5e-4))
-    if is_labelled or sum(are_sums) >= max(1, len(are_sums) / 3):
+    """Refuse a table in which one of the last rows sums up those above it, as its label or its numbers show."""
+    last_rows = frame.iloc[-4:]
+    found = []
+    for name, column in frame.select_dtypes(["object", "string"]).items():
+        for row, cell in enumerate(last_rows[name], start=len(frame) - len(last_rows)):
+            if isinstance(cell, str) and _TOTAL.fullmatch(cell) and (column == cell).sum() == 1:
+                found.append(row)
+        if pd.to_numeric(last_rows[name], errors="coerce").notna().any():  # A target is often read as text.
+            cells = Cells(column)
+            frame = frame.assign(**{str(name): Notation().parse(cells.texts).to_numpy()[cells.codes]})
+    values = np.nan_to_num(frame.select_dtypes("number", exclude="timedelta").to_numpy(float, na_value=np.nan))
+    for row in range(max(4, len(frame) - 4), len(frame)):
+        is_sum = np.isclose(values[row], values[:row].sum(0), rtol=5e-4, atol=0)
+        # A sum of many rows is far larger than each of them, which the next number of a series is not.
+        if (np.abs(values[row, is_sum]) > 2.5 * np.abs(values[:row, is_sum]).max(0)).any():
+            found.append(row)
+    if found:
         raise ValueError(
-            f"{source}: the last row looks like the totals of the others. Remove it, or read the file with "
-            "skipfooter=1. If it is an ordinary row, move it up"
+            f"{source}: row {frame.index[min(found)]} looks like the totals of the rows above it. Remove it, or "
+            f"read the file with skipfooter={len(frame) - min(found)}. If it is an ordinary row, move it up"
         )

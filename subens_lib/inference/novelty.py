@@ -56,6 +56,7 @@ class TrainingRange:
         x = as_tensor(inputs, "x").cpu()
         numeric = encoding.numeric
         values = _unshrunk(x[:, numeric].double(), torch.tensor(is_shrunk))
+        values = _without_strays(values)
         centre = torch.zeros(x.shape[1], dtype=torch.float64)
         centre[numeric] = values.mean(0)
         size = centre[numeric].abs()
@@ -70,7 +71,9 @@ class TrainingRange:
 
         # One half of the rows shows how far ordinary rows lie outside the boxes of the other half.
         coordinates = scaled @ axes
-        distances = _distance(coordinates[::2][:100_000], _limits(coordinates[1::2] if len(x) > 1 else coordinates))
+        distances = _distance(
+            coordinates[::2][:100_000], _limits(coordinates[1::2] if len(values) > 1 else coordinates)
+        )
         margin = distances.quantile(0.99, interpolation="lower").clamp(min=MIN_MARGIN)
 
         # A kind of cell is unknown if training had none of it, or next to none.
@@ -123,6 +126,13 @@ class TrainingRange:
 
 def _unshrunk(x: Tensor, is_shrunk: Tensor) -> Tensor:
     return torch.where(is_shrunk, 1.5 * ((x / 3).exp() - (-x / 3).exp()), x)  # ONNX Runtime has no sinh in float64.
+
+
+def _without_strays(values: Tensor) -> Tensor:
+    """Leave out the few rows with a value far from all others, such as a sensor's 0. They would stretch the box."""
+    low, high = torch.from_numpy(np.quantile(values.numpy(), [0.01, 0.99], axis=0)) if values.numel() else (0, 0)
+    is_stray = ((torch.maximum(low - values, values - high) > 3 * (high - low)) & (high > low)).any(1)
+    return values if is_stray.double().mean() > 0.02 else values[~is_stray]
 
 
 def _limits(coordinates: Tensor) -> Tensor:

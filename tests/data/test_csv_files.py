@@ -41,6 +41,7 @@ def read(text, **options):
         ("Measurements; spring\nExported:,2024-03-01\n\n" + CLEAN, {}),
         (",width,height,kind\n0,1.5,2,NA\n1,-3,4e2,007\n2,5,6,NA\n", {}),
         (",width,height,kind\n0,1.5,2,NA\n1,-3,4e2,007\n2,5,6,NA\n", {"index_col": 0}),
+        ("Exported:,2024-01-01,12:30\n" + CLEAN, {}),
         (CLEAN.partition("\n")[2], {"names": ["width", "height", "kind"]}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (gzip.compress(CLEAN.encode(), mtime=0), {"compression": "gzip"}),
@@ -76,7 +77,9 @@ def test_a_csv_as_people_save_it(text, options):
         ("".join(ROWS), "no header"),
         ("1.1E+00,2.0E-01,3.5E+00\n" * 3, "no header"),
         ("red,round,yes\nblue,round,no\nred,flat,yes\n", "no header"),
-        ("a,,c\n" + "".join(ROWS), "no header that names every column"),
+        ("a,,c\n" + "".join(ROWS), "no single line that names every column"),
+        ("a,b,c\nmm,text,kg\n" + "".join(ROWS), "row of units"),
+        ("".join(f"2024-01-{day + 10} 08:00,{'uv'[day % 2]}\n" for day in range(20)), "no header"),
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("a,b\n", "needs a header and rows"),
         ("", "header"),
@@ -100,18 +103,36 @@ def test_a_cell_may_have_several_lines_and_an_inch_mark():
     table = read("a,b,c\n" + '1,"Le\nMans, France",0.5\n\n2,12" pipe,0.7\n' * 5)
     assert table.columns == ["a", 'b = 12" pipe', "b = Le\nMans, France"]
     assert table.lines.tolist()[:4] == [2, 5, 6, 9] and table[[2, 0]].lines.tolist() == [6, 2]
+    assert len(read("a,b\n" + '"Hi Bob,\nthanks, all good\nbye",0.5\n' * 5 + "x,1.5\n")) == 6
     assert read("A title\n\n" + CLEAN).lines.tolist() == [4, 5, 6]
 
 
-@pytest.mark.parametrize("last", ["Total,,", "{a},,{c}", "{a},Total:,{c}", "{a},all parts,{c}", "8.3,Average,11.2"])
+@pytest.mark.parametrize(
+    "last",
+    ["Total,,", "{a},,{c}", "{a},Total:,{c}", "{a},all parts,{c}", ",All,{c}\n,Source: us,", "8.3,Total (300),{c}"],
+)
 def test_a_row_of_totals_is_refused(last):
     sums = read("a,b,c\n" + "".join(ROWS), target="b").frame.sum()
-    with pytest.raises(ValueError, match=r"last row looks like the totals.*skipfooter=1"):
+    with pytest.raises(ValueError, match=r"row 301 looks like the totals.*skipfooter="):
         read("a,b,c\n" + "".join(ROWS) + last.format(**sums))
 
 
-def test_a_category_named_average_is_not_a_row_of_totals():
-    assert len(read("a,b\n" + "1,good\n2,average\n" * 5)) == 10
+def test_ordinary_last_rows_are_not_totals():
+    assert len(read("a,b\n" + "1,part\n2,total\n" * 5)) == 10
+    assert len(read("dose,b\n" + "".join(f"{2**power},{power}.5\n" for power in range(14)))) == 14
+
+
+def test_headers_of_years_and_of_column_numbers():
+    assert read(
+        "land,2019,2020,y\n" + "".join(f"x,{row}" for row in ROWS).replace("a part", "1").replace("b part", "2")
+    ).columns[1:] == ["2019", "2020"]
+    assert read(pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3))).to_csv()).columns == ["0", "1"]
+
+
+@pytest.mark.parametrize("labels", ["NA Europe Asia", "Na K Ca", "A B -", "none 1 2", "- attack", "null alt"])
+def test_a_class_whose_name_could_mean_empty_is_kept(labels):
+    table = read("a,b\n" + "".join(f"1,{label}\n" for label in labels.split()) * 10)
+    assert sorted(table.classes) == sorted(labels.split()) and len(table) == 10 * len(table.classes)
 
 
 @pytest.mark.parametrize(

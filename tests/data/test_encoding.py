@@ -58,6 +58,9 @@ def test_a_mark_among_numbers_is_an_empty_cell(encoded, mark):
         (["Aa", "aa", "AA"], {"= AA": 5, "= Aa": 5, "= aa": 5}),
         (["NY", "NY", "ny", "CA"], {"= CA": 5, "= NY": 15}),
         (["1.2.10", "2.1.12"], {"= 1.2.10": 5, "= 2.1.12": 5}),
+        (["8:30", "12:00", "all day"], {"= 12:00": 5, "= 8:30": 5, "= all day": 5}),
+        (["2011-12", "2012-13"], {"= 2011-12": 5, "= 2012-13": 5}),
+        (["none", "unknown"], {"= none": 5, "= unknown": 5}),
         (["none", "low", "high"], {"= high": 5, "= low": 5, "= none": 5}),
         (["1", "2", "4+"], {"= 1": 5, "= 2": 5, "= 4+": 5}),
     ],
@@ -84,6 +87,8 @@ def test_a_column_whose_type_says_text_is_text():
 def test_measurements_with_many_bad_cells_are_refused_and_not_left_out(encoded):
     with pytest.raises(ValueError, match=r"holds '~0\.5'"):
         encoded([f"~{i}.5" if i % 4 == 0 else f"{i}.5" for i in range(200)])
+    with pytest.raises(ValueError, match=r"holds '90\+'"):
+        encoded([*map(str, range(18, 90)), "90+"] * 6)
 
 
 def test_the_advice_about_a_bad_cell_can_be_followed():
@@ -101,6 +106,7 @@ def test_the_advice_about_a_bad_cell_can_be_followed():
         DAYS,
         DAYS.astype(str),
         DAYS.dt.date,
+        *(DAYS.dt.strftime(style) for style in ("%A, %B %d, %Y", "%d-%m-%y", "%d%b%Y", "%c", "%m/%d/%Y %I:%M %p")),
         DAYS.astype(str).astype("category"),
         DAYS.dt.strftime("%m/%d/%y %H:%M"),
         DAYS.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
@@ -127,7 +133,8 @@ def test_times_of_day_seasons_and_empty_dates(encoded):
 
 
 @pytest.mark.parametrize(
-    "values", [pd.to_timedelta([6, 12], "h"), ["6:00", "12:00"], [datetime.time(6), datetime.time(12)]]
+    "values",
+    [pd.to_timedelta([6, 12], "h"), ["6:00", "12:00"], ["6:00 AM", "12:00 pm"], [datetime.time(6), datetime.time(12)]],
 )
 def test_durations_and_times_of_day_are_days(encoded, values):
     assert encoded(values)["c"].tolist() == [0.25, 0.5]
@@ -140,6 +147,12 @@ def test_dates_whose_order_is_unclear_are_refused_until_it_is_given(encoded):
     table = as_table(pd.DataFrame({"c": dates}), parse_dates=["c"], dayfirst=True)
     assert table.x[:, 0].tolist() == list(range(1461, 1473))
     assert torch.equal(read_csv("data.csv", like=table).x, table.x)
+    assert torch.equal(read_csv("data.csv", dayfirst=True).x, table.x)
+    assert torch.equal(as_table(pd.DataFrame({"c": DAYS[:12]}), "iso.csv", like=table).x, table.x)
+    with pytest.raises(ValueError, match="dayfirst"):
+        encoded(DAYS, new=dates)
+    with pytest.raises(ValueError, match="must have no time zone"):
+        encoded(DAYS, new=DAYS.dt.tz_localize("Europe/Berlin"))
     assert encoded(DAYS.dt.strftime("%d/%m/%Y"), new=dates)["c"].tolist() == list(range(1461, 1473))
 
 
@@ -151,6 +164,7 @@ def test_dates_whose_order_is_unclear_are_refused_until_it_is_given(encoded):
         (DAYS - DAYS[0], range(30)),
         (DAYS - DAYS[0], DAYS),
         (range(30), DAYS),
+        (DAYS, DAYS - DAYS[0]),
     ],
 )
 def test_dates_durations_and_numbers_do_not_stand_for_each_other(encoded, first, second):

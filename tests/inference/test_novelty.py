@@ -108,3 +108,13 @@ def test_penguins_a_hundred_times_too_large():
     model = SubEnsembleClassifier(1, steps=200, random_state=0).fit(frame, species)
     giants = frame.assign(**100 * frame.select_dtypes("number"))
     assert model.predict_proba(frame).max(1).mean() > 0.9 and model.predict_proba(giants).max() < 0.4
+
+
+def test_a_few_stray_training_cells_do_not_hide_a_far_row():
+    frame, price = houses(1000, seed=0)
+    frame.loc[:2, "area"] = 99_999
+    model = SubEnsembleRegressor(1, hidden=(4,), steps=5, random_state=0).fit(frame, price)
+    novelty = model.ensemble_._range.novelty(
+        torch.from_numpy(model.features_.apply(NEW.assign(area=NEW["area"] + 100)))
+    )
+    assert novelty.min() > 0.5

@@ -159,7 +159,9 @@ def test_regression_on_a_file_with_odd_names_a_title_and_a_dropped_column(capsys
     data.write_text("A title\n" + frame.to_csv(index=False))
     edits = {"drop": ["id"], "csv_options": {"skiprows": 1}}
     page = run(data=str(data), target=target, task="regression", out="{out}", budget=1.1, epochs=3, **edits)
-    assert f"Target: {target}\nInputs: x\nTask: regression\n60 training examples" in capsys.readouterr().out
+    assert (
+        f"Target: {target}\nInputs: x\nLeft out: id\nTask: regression\n60 training examples" in capsys.readouterr().out
+    )
     names = page.names
     assert names["recipe"].epochs == 3 and names["ensemble"].flops <= 1.1 * names["one_network"]
     errors = names["ensemble"].predict(names["test"]).mean - names["truth"]
