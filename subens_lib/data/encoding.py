@@ -75,7 +75,7 @@ class Encoding:
         most = min(most, max(64, MAX_CELLS // len(frame)))
         encoding = cls(tuple(_learn(frame[name], notation, source, name in texts, most) for name in frame), notation)
         if not encoding.names:
-            raise ValueError(f"{source} has no input column of numbers, of dates or of text that repeats")
+            raise ValueError(f"{source} has no input column of numbers, of dates, or of text that five rows share")
         for column in encoding.columns:
             if column.names != [column.name]:
                 log.info("%s: %r is encoded as %d columns.", source, column.name, len(column.names))

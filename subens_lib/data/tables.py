@@ -1,6 +1,7 @@
 """Reads a CSV file as a table of numeric inputs and a target."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from ..support import checks
 from . import schema, targets
-from .cells import Cells
+from .cells import Cells, numbers
 from .csv_files import CsvFile
 from .encoding import Encoding
 from .schema import Schema
@@ -136,7 +137,12 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
     classes = None
     if task == "classification":
         classes = targets.classes_of(frame[target], is_exact, as_numbers=not is_exact)
+    rows = len(frame)
     frame, y = targets.split_off(frame, frame.pop(target), classes, file.notation, source)
+    if len(frame) < rows:  # A row without a target, such as one of units, may be all that made a column text.
+        for name in frame.select_dtypes(["object", "string"]).columns.difference(file.declared_text):
+            with suppress(ValueError):
+                frame = frame.assign(**{name: numbers(frame[name], file.notation, source)})
     encoding = Encoding.learn(frame, file.notation, source, file.declared_text)
     carried = {key: value for key, value in options.items() if key in _CARRIED and isinstance(value, str | bool | list)}
     if "date_format" not in carried:  # pandas would guess the order of day and month anew for each file.

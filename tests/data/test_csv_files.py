@@ -122,6 +122,10 @@ def test_ordinary_last_rows_are_not_totals():
     assert len(read("dose,b\n" + "".join(f"{2**power},{power}.5\n" for power in range(14)))) == 14
 
 
+def test_a_row_of_units_without_a_target_leaves_numbers_as_numbers():
+    assert read("a,b,y\nmm,kg,\n" + "0,1,u\n1,2,v\n" * 10).columns == ["a", "b"]
+
+
 def test_headers_of_years_and_of_column_numbers():
     assert read(
         "land,2019,2020,y\n" + "".join(f"x,{row}" for row in ROWS).replace("a part", "1").replace("b part", "2")
