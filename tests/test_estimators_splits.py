@@ -75,3 +75,9 @@ def test_too_few_groups_cannot_promise_a_high_level():
     assert model.predict_interval(x, 0.66).shape == (300, 2)
     with pytest.raises(ValueError, match=r"only 2 groups .* up to 0\.66"):
         model.predict_interval(x, 0.9)
+
+
+def test_a_large_group_is_no_more_likely_to_be_held_out():
+    x, y = np.random.default_rng(0).normal(size=(300, 3)), np.random.default_rng(1).normal(size=300)
+    groups = np.minimum(np.arange(300), 99)  # The last of the 100 groups has two thirds of the rows.
+    assert 20 <= sum(299 in split(x, y, groups, TENTHS, seed).training for seed in range(30)) < 30

@@ -44,8 +44,10 @@ def split(x: np.ndarray, y: np.ndarray, groups: np.ndarray | None, fractions: Se
 
     # The units of each class are spread evenly, in random order, along one line. The held-out parts are its start.
     random = np.random.default_rng(seed)
-    rows = pd.DataFrame({"unit": units, "class": y if y.dtype.kind == "i" else 0}).sample(frac=1, random_state=random)
-    by_class = rows.drop_duplicates("unit").set_index("unit").groupby("class")["class"]
+    rows = pd.DataFrame({"unit": units, "class": y if y.dtype.kind == "i" else 0})
+    by_class = (
+        rows.drop_duplicates("unit").sample(frac=1, random_state=random).set_index("unit").groupby("class")["class"]
+    )
     places = (by_class.cumcount() + random.random(count)) / by_class.transform("size")
     always_trained = rows.assign(place=rows["unit"].map(places)).sort_values("place").groupby("class")["unit"].last()
     line = places.drop(always_trained.unique()).sort_values().index.to_numpy()

@@ -132,6 +132,8 @@ def _read_first(path: Path, target: str | None, task: str | None, options: dict[
     frame = file.frame([] if is_measured else [target])
     if "skipfooter" not in options:
         targets.refuse_totals(frame, source)
+    if not is_measured:
+        frame = frame.astype({target: "category"})  # Each of the next steps then parses only the distinct labels.
     if task is None:
         task = targets.task_of(frame[target], file.notation, source)
     classes = None
