@@ -179,12 +179,15 @@ def check_finite(values: Tensor, name: str, first_row: int = 0) -> None:
     if isinstance(values, NamedTensors):
         for key, tensor in values.tensors.items():
             check_finite(tensor, f"{name}[{key!r}]", first_row)
-    elif values.is_floating_point() and not values.sum().isfinite():  # a finite sum quickly rules out bad values
-        for start in range(0, len(values), 4096):
-            block = values[start : start + 4096]
-            bad = (~block.isfinite()).reshape(len(block), -1).any(1).nonzero()
-            if len(bad):
-                raise ValueError(f"{name} holds NaN or infinity in row {first_row + start + int(bad[0])}")
+    elif values.is_floating_point() and values.numel():
+        # Many files mark a missing value with the largest float32, about 3.4e38.
+        limit = torch.inf if values.dtype in (torch.float64, torch.float16) else 1e38
+        lowest, highest = values.aminmax()
+        if not (-limit < lowest and highest < limit):
+            rows = values.reshape(len(values), -1)
+            row = int(((rows.amin(1) > -limit) & (rows.amax(1) < limit)).int().argmin())
+            found = "a number so large that it would overflow" if values[row].isfinite().all() else "NaN or infinity"
+            raise ValueError(f"{name} holds {found} in row {first_row + row}")
 
 
 def as_targets(y: Any, rows: int, classes: int | None, name: str = "y", first_row: int = 0) -> Tensor:

@@ -162,3 +162,9 @@ def test_data_sets_with_different_names_cannot_be_joined(frame):
     tables = [read_csv(written(frame[order])) for order in (["u", "v", "kind"], ["v", "u", "kind"])]
     with pytest.raises(ValueError, match="joined data sets have different columns"):
         fitted(ConcatDataset([TensorDataset(table.x, table.y) for table in tables]), example=tables[0].x)
+
+
+def test_the_largest_float32_is_refused_even_if_the_outputs_stay_finite(frame):
+    ensemble = fitted(frame[["u", "v"]], frame["kind"])
+    with pytest.raises(ValueError, match="would overflow in row 1"):
+        ensemble.predict(torch.tensor([[0, 0], [0, -3e38]]))
