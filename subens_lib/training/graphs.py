@@ -33,11 +33,12 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
     """Train each model as `loop.train` would. If they cannot be captured, leave them unchanged and return False."""
     recipe, steps, device = batches.recipe, len(batches), batches.x.device
     members = [_CapturedMember(run, batches, loss) for run in runs]
-    if any(member.draws_at_random() for member in members):
+    if len(members) > 1 and any(member.draws_at_random() for member in members):
         return False  # graphs that replay side by side would share one random state
     try:
-        for member in members:
-            member.capture()
+        with seeded(0, device):
+            for member in members:
+                member.capture()
     except RuntimeError as error:
         log.info("%s cannot be captured as a CUDA graph (%s), so it trains the ordinary way.", runs[0].name, error)
         return False
@@ -47,10 +48,11 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
             active = [member for member in members if member.first_epoch <= epoch]
             for member in active:
                 member.begin(epoch)
-            for step in range(steps):
-                for member in active:
-                    member.advance(step)
-                bar.update()
+            with seeded(derive_seed(runs[0].seed, "epoch", epoch), device):  # Only a lone member draws from this.
+                for step in range(steps):
+                    for member in active:
+                        member.advance(step)
+                    bar.update()
             if device.type == "cuda":
                 torch.cuda.synchronize(device)
             for member in active:

@@ -95,10 +95,21 @@ def test_the_graph_step_leaves_a_frozen_batch_norm_alone(net, digits):
     assert same(snapshot(frozen), before[0]) and not torch.equal(free.running_mean, before[1]["running_mean"])
 
 
-def test_a_random_network_is_left_to_the_ordinary_way(digits):
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_random_network_that_trains_alone_draws_what_the_plain_loop_draws(digits, device):
+    model = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, 10)).to(device)
+    plain, recipe = copy.deepcopy(model), Recipe(3, 32)
+    batches = TensorBatches(digits[0][:80].to(device), digits[1][:80].to(device), recipe)
+    assert graphs.train_together([graphs.Run(model, 7, "a")], batches, cross_entropy)
+    train(plain, batches, recipe, cross_entropy, 7, ["plain"])
+    torch.testing.assert_close(model[2].weight, plain[2].weight, atol=1e-4, rtol=0)
+
+
+def test_several_random_networks_are_left_to_the_ordinary_way(digits):
     model = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, 10))
     before = snapshot(model)
-    assert not graphs.train_together([graphs.Run(model, 0, "a")], TensorBatches(*digits[:2], Recipe(1)), cross_entropy)
+    runs = [graphs.Run(model, seed, "a member") for seed in (0, 1)]
+    assert not graphs.train_together(runs, TensorBatches(*digits[:2], Recipe(1)), cross_entropy)
     assert same(snapshot(model), before)
 
 
