@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from notebook_tools import execute
 from torch import nn
 from typer.testing import CliRunner
 
@@ -75,6 +74,8 @@ def without_kernels(monkeypatch):
     def execute_all(runs):
         for run in sorted(runs, key=lambda run: run.notebook == executing.SCORECARD):
             run.folder.mkdir(parents=True, exist_ok=True)
+            from notebook_tools import execute  # It needs Jupyter, which a GPU server may lack.
+
             execute(run.notebook, as_papermill=True, **run.settings)
             yield run
 
