@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The tests need ONNX Runtime, which has no build for Python 3.15. Everything else runs on 3.15 too.
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)

@@ -1,27 +1,10 @@
-# The conda route, for a CPU. For an NVIDIA GPU, write pytorch-gpu in place of pytorch-cpu.
+# The conda route. conda supplies Python, and pip installs the package with the latest release of each library.
 name: subens
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - pytorch-cpu=2.13
-  - torchvision=0.28
-  - filelock
-  - ipywidgets
-  - jupyterlab
-  - matplotlib-base
-  - nbval
-  - pandas
-  - papermill
-  - pillow>=10.3
-  - pyyaml
-  - safetensors
-  - scikit-learn
-  - scipy
-  - seaborn-base
-  - tqdm
-  - typer
+  - python=3.14
   - pip
   - pip:
       - --editable .

@@ -50,7 +50,7 @@ def coverage(splits: int = 20, lengths: tuple[int, ...] = (2, 30, 1000)) -> pd.D
         "concrete": (concrete.x, concrete.y, 400),
     }
     for name, (x, y, training_rows) in tables.items():
-        order = np.random.default_rng(0).permutation(len(y))
+        order = torch.from_numpy(np.random.default_rng(0).permutation(len(y)))
         x, x_held = x[order].tensor_split([training_rows])
         y, y_held = y[order].tensor_split([training_rows])
         task = "regression" if y.is_floating_point() else "classification"

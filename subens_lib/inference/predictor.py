@@ -17,7 +17,7 @@ from ..cutting.adapting import NETWORK_ERRORS
 from ..cutting.folding import ADDITIONS, fast_copy, layer_of
 from ..cutting.preparation import NetworkInfo
 from ..support.equivalence import agree
-from ..support.runtime import AnyModule, copied, evaluating, has_hooks, in_layout, set_layout
+from ..support.runtime import copied, evaluating, has_hooks, in_layout, set_layout
 
 CHUNK_VALUES = 200_000
 """The number of input values in one chunk on a CPU, which then stays in the cache. A GPU takes eight times as many."""
@@ -152,7 +152,7 @@ def _by_member(side_by_side: Tensor, members: int) -> Tensor:
     return side_by_side.unflatten(1, (members, -1)).transpose(0, 1)
 
 
-def _on_cpu(module: AnyModule) -> AnyModule:
+def _on_cpu[AnyModule: nn.Module](module: AnyModule) -> AnyModule:
     return module if all(weight.is_cpu for weight in module.parameters()) else copied(module).cpu()
 
 

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,6 @@ from .locks import TORCH_STATE as TORCH_STATE
 
 CHUNK = 256
 """The number of examples in one forward pass outside training."""
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 class _Detaching(TorchFunctionMode):
@@ -25,7 +24,7 @@ class _Detaching(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def copied(module: AnyModule) -> AnyModule:
+def copied[AnyModule: nn.Module](module: AnyModule) -> AnyModule:
     """Deep-copy a module, even one that holds computed tensors, as those with `spectral_norm` or pruning do."""
     try:
         with _Detaching():
