@@ -16,6 +16,9 @@ from subens_lib.study import datasets, experiment, params
 from subens_lib.study.store import Store
 from subens_lib.support import timing
 
+# A test should not wait for ever for a model, and httpcore2 overflows on a timeout of more than 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "300"
+
 ROOT = Path(__file__).parents[1]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 TINY = {"dataset": "digits", "train_size": 130, "test_size": 60, "members": 3, "epochs": 2, "batch_size": 32}

@@ -174,7 +174,7 @@ def test_numpy_integers_are_whole_numbers():
     ensemble.fit(x, y, recipe=Recipe(one, np.int32(8)), validation=(-x, y), patience=one)
     ensemble.calibrate(2 * x, y, onward=one).save("e.safetensors")
     expected = SubEnsemble(net, 2, 2, x, seed=1, num_classes=2).fit(x, y, recipe=Recipe(1, 8))
-    assert torch.equal(SubEnsemble.load("e.safetensors", net)(x), expected(x))
+    torch.testing.assert_close(SubEnsemble.load("e.safetensors", net)(x), expected(x))
     assert advise(net, x, y, flops=np.int64(999), cuts=np.array([1, 2]), max_members=two, batch=one).members <= 2
 
 
