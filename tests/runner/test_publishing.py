@@ -200,3 +200,10 @@ def test_results_keep_following_from_their_members_when_more_are_published():
 def test_the_published_folder_stays_under_140_mb():
     """Every clone and every wheel carries it."""
     assert 0 < sum(path.stat().st_size for path in ROOT.glob("figures/**/*") if path.is_file()) < 140e6
+
+
+def test_a_baseline_that_is_published_later_records_its_drop_probability():
+    publish()
+    publish("dropout_p=0.25")
+    publish("dropout_p=0.5")
+    assert load_outputs("mine").description["drop_probabilities"] == {"MC-Dropout": 0.25, "MC-DropConnect": None}
