@@ -73,12 +73,11 @@ def newly_trained(caplog):
 @pytest.fixture
 def without_kernels(monkeypatch):
     """The commands run their notebooks in this process. Each kernel would spend ten seconds on its imports."""
+    from notebook_tools import execute  # It needs Jupyter, which a GPU server may lack.
 
     def execute_all(runs):
         for run in sorted(runs, key=lambda run: run.notebook == executing.SCORECARD):
             run.folder.mkdir(parents=True, exist_ok=True)
-            from notebook_tools import execute  # It needs Jupyter, which a GPU server may lack.
-
             execute(run.notebook, as_papermill=True, **run.settings)
             yield run
 

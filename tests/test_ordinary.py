@@ -173,8 +173,9 @@ def test_numpy_integers_are_whole_numbers():
     ensemble = SubEnsemble(net, two, two, x, seed=one, num_classes=two)
     ensemble.fit(x, y, recipe=Recipe(one, np.int32(8)), validation=(-x, y), patience=one)
     ensemble.calibrate(2 * x, y, onward=one).save("e.safetensors")
-    expected = SubEnsemble(net, 2, 2, x, seed=1, num_classes=2).fit(x, y, recipe=Recipe(1, 8))
-    torch.testing.assert_close(SubEnsemble.load("e.safetensors", net)(x), expected(x))
+    expected = SubEnsemble(net, 2, 2, x, seed=1, num_classes=2)
+    expected.fit(x, y, recipe=Recipe(1, 8), validation=(-x, y), patience=1)
+    assert torch.equal(SubEnsemble.load("e.safetensors", net)(x), expected(x))
     assert advise(net, x, y, flops=np.int64(999), cuts=np.array([1, 2]), max_members=two, batch=one).members <= 2
 
 

@@ -105,9 +105,9 @@ def publish(lookup: MemberLookup, members: Sequence[Member]) -> None:
     description, ensembles = _describe(plan), set(plan.ensembles)
     if (folder / DESCRIPTION).exists():
         present = MemberFiles(folder)
-        # A baseline that is added later brings its drop probability along.
-        chosen = {name: p for name, p in present.description["drop_probabilities"].items() if p}
-        description = present.description | {"drop_probabilities": description["drop_probabilities"] | chosen}
+        # The published description stays as it is, except that it gains the drop probability of a new baseline.
+        recorded = {name: p for name, p in present.description["drop_probabilities"].items() if p}
+        description = present.description | {"drop_probabilities": description["drop_probabilities"] | recorded}
         ensembles.update(present.ensembles)
     published = MemberFiles.create(folder, description, sorted(ensembles, key=_shallow_first))
     if not published.record(LABELS):

@@ -48,7 +48,8 @@ def train_together(runs: Sequence[Run], batches: TensorBatches, loss: loop.Loss)
             active = [member for member in members if member.first_epoch <= epoch]
             for member in active:
                 member.begin(epoch)
-            with seeded(derive_seed(runs[0].seed, "epoch", epoch), device):  # Only a lone member draws from this.
+            # The seed matters only for a network with random layers. Such a network is the only one in `runs`.
+            with loop.seeded_epoch(runs[0].seed, epoch, device):
                 for step in range(steps):
                     for member in active:
                         member.advance(step)

@@ -66,8 +66,7 @@ def train(
     for_training(model)
     with step_progress(names, recipe.epochs * steps, first * steps) as bar:
         for epoch in range(first, recipe.epochs):
-            # Each epoch has its own seed, so that a resumed run draws the same numbers as an uninterrupted one.
-            with seeded(derive_seed(seed, "epoch", epoch), device):
+            with seeded_epoch(seed, epoch, device):
                 total: Any = 0
                 for step, (x, y) in enumerate(batches.epoch(seed, epoch), start=epoch * steps):
                     for group in optimiser.param_groups:
@@ -86,6 +85,11 @@ def train(
     if monitor:
         monitor.restore_best(model)
     finish(model)
+
+
+def seeded_epoch(seed: int, epoch: int, device: torch.device) -> AbstractContextManager[None]:
+    """Seed one epoch by itself, so that a resumed run draws the same random numbers as an uninterrupted one."""
+    return seeded(derive_seed(seed, "epoch", epoch), device)
 
 
 def for_training(model: nn.Module) -> nn.Module:
